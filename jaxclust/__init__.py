@@ -1,0 +1,26 @@
+"""Clustering in JAX that tries thousands of candidates at once."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from jaxclust.core.status import Status
+    from jaxclust.estimators.gakrem import GAKREM
+
+__all__ = ["GAKREM", "Status"]
+
+# Loaded on first use, so that importing the package costs neither scikit-learn nor matplotlib.
+_MODULES = ("datasets", "gakrem", "kmeans", "mixture", "plot")
+_HOMES = {"GAKREM": "estimators.gakrem", "Status": "core.status"}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _MODULES:
+        return importlib.import_module(f"{__name__}.{name}")
+    if name in _HOMES:
+        return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*_MODULES, *_HOMES]

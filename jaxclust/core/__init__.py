@@ -1,0 +1,1 @@
+"""Tiling, search loops and input handling that know nothing about clustering."""

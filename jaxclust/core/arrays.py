@@ -1,0 +1,60 @@
+"""Products and reductions, in the forms that are exact on a GPU and fast on a CPU."""
+
+import functools
+from collections.abc import Callable
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+_MOST_UNROLLED = 16
+_TINY_MATRIX = 8
+
+
+def product(subscripts: str, left: Array, right: Array) -> Array:
+    """``einsum`` at full precision: by default a GPU would round float32 products to TF32."""
+    return jnp.einsum(subscripts, left, right, precision=lax.Precision.HIGHEST)
+
+
+def apply(matrices: Array, vectors: Array) -> Array:
+    """Multiply ``[..., i, j]`` by ``[..., j]``. Fused, this beats a batch of tiny products."""
+    return jnp.sum(matrices * vectors[..., None, :], axis=-1)
+
+
+def gram(matrices: Array) -> Array:
+    """``M.T @ M`` for each matrix in a batch."""
+    if matrices.shape[-1] <= _TINY_MATRIX:
+        return jnp.sum(matrices[..., :, None] * matrices[..., None, :], axis=-3)
+    return product("...ki,...kj->...ij", matrices, matrices)
+
+
+def reduce_leading(operation: Callable[[Array, Array], Array], array: Array) -> Array:
+    """Reduce over axis 0 as unrolled element-wise steps, which XLA fuses and vectorises."""
+    while len(array) > _MOST_UNROLLED:
+        size = -(-len(array) // _MOST_UNROLLED)
+        whole = len(array) // size * size
+        parts = [array[start : start + size] for start in range(0, whole, size)]
+        array = jnp.concatenate([functools.reduce(operation, parts), array[whole:]])
+        array = lax.optimization_barrier(array)
+    return lax.optimization_barrier(functools.reduce(operation, jnp.unstack(array)))
+
+
+def larger(a: Array, b: Array) -> Array:
+    """``maximum`` without its NaN handling, which costs a tenth of an E-step."""
+    return lax.select(a > b, a, b)
+
+
+def smaller(a: Array, b: Array) -> Array:
+    """``minimum`` without its NaN handling."""
+    return lax.select(a < b, a, b)
+
+
+def first_least(array: Array) -> Array:
+    """``argmin`` over axis 0, as two vectorised reductions."""
+    index = lax.broadcasted_iota(jnp.int32, array.shape, 0)
+    least = reduce_leading(smaller, array)
+    return reduce_leading(smaller, jnp.where(array == least[None], index, len(array) - 1))
+
+
+def ratio(numerator: Array, denominator: Array) -> Array:
+    """Divide by a count that may be 0. Adding a constant instead would bias tight variances."""
+    return numerator / jnp.maximum(denominator, jnp.finfo(denominator.dtype).tiny)

@@ -1,0 +1,79 @@
+"""The genetic loop, for any kind of member. It is handed its variation and fitness as functions."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jaxtyping import Float, Int
+
+from jaxclust.core.tiling import take
+
+
+class Population(NamedTuple):
+    """Members with their costs. Lower is better, and infinity marks a member that may not win.
+
+    Only the best member of a niche survives, which keeps copies of the leader from taking over.
+    """
+
+    members: Any
+    costs: Float[Array, " size"]
+    niches: Int[Array, " size"]
+
+
+class State(NamedTuple):
+    """A population, best first, and how many generations have run and have brought nothing."""
+
+    population: Population
+    generation: Int[Array, ""]
+    stalled: Int[Array, ""]
+
+
+def init(placeholders: Any, dtype: Any) -> State:
+    """A state with no living member. ``placeholders`` give the members' shapes and number."""
+    size = len(jax.tree.leaves(placeholders)[0])
+    population = Population(placeholders, np.full(size, np.inf, dtype), np.zeros(size, np.int32))
+    return State(population, np.zeros((), np.int32), np.zeros((), np.int32))
+
+
+def step(
+    state: State,
+    vary: Callable[[Population], Any],
+    evaluate: Callable[[Any], Population],
+    tolerance: Array | float = 0.0,
+) -> tuple[State, Population]:
+    """Run one generation, and return the new state and the scored children.
+
+    Args:
+        state: From ``init`` or the step before.
+        vary: Makes a batch of children from the population.
+        evaluate: Scores the children. It may improve them too.
+        tolerance: The least fall in the best cost that counts as progress.
+    """
+    children = evaluate(vary(state.population))
+    everyone = jax.tree.map(lambda a, b: jnp.concatenate([a, b]), state.population, children)
+    survivors = select(everyone, len(state.population.costs))
+    improved = survivors.costs[0] < state.population.costs[0] - tolerance
+    stalled = jnp.where(improved, 0, state.stalled + 1)
+    return State(survivors, state.generation + 1, stalled), children
+
+
+def select(population: Population, size: int) -> Population:
+    """Keep the best ``size`` members, one from each niche. The earlier member wins a tie."""
+    costs = jnp.where(jnp.isfinite(population.costs), population.costs, jnp.inf)
+    order = jnp.lexsort((costs, population.niches))
+    niches = population.niches[order]
+    leads = jnp.concatenate([jnp.array([True]), niches[1:] != niches[:-1]])
+    costs = jnp.where(leads, costs[order], jnp.inf)
+    best = jnp.lexsort((order, costs))[:size]
+    return Population(take(population.members, order[best]), costs[best], niches[best])
+
+
+def pick_parents(population: Population, numbers: Array, pressure: float) -> Any:
+    """Turn uniform numbers into living members: rank r is ``(1 - pressure) ** r`` times as likely
+    as the leader."""
+    ranks = (jnp.log(numbers) / jnp.log1p(-pressure)).astype(jnp.int32)
+    n_alive = jnp.sum(jnp.isfinite(population.costs), dtype=jnp.int32)
+    return take(population.members, ranks % jnp.maximum(n_alive, 1))

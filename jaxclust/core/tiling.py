@@ -1,0 +1,144 @@
+"""The tiling driver: every pass over the data is row tiles by candidate blocks.
+
+A tile is any pytree of row arrays, with the rows on the *last* axis, so that they are the vector
+axis of every operation. Padding rows are all zeros, which makes their weight zero.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+T = TypeVar("T")
+
+MIN_TILE_ROWS = 128
+_ROW_MULTIPLE = 16
+
+
+class Rows(NamedTuple):
+    """A table cut into tiles.
+
+    Attributes:
+        tiles: Arrays of shape ``[tiles, ..., tile_rows]``.
+        n_used: How many leading tiles a pass visits, or None for all of them. It is traced, so one
+            compiled program serves a whole size bucket and spends nothing on the padding.
+    """
+
+    tiles: Any
+    n_used: Array | None = None
+
+
+class Plan(NamedTuple):
+    """How many rows and how many candidates are in memory at once."""
+
+    tile_rows: int
+    block: int
+
+
+def on_cpu() -> bool:
+    """Whether sizes should be chosen for a processor's cache rather than for an accelerator."""
+    return jax.default_backend() == "cpu"
+
+
+def plan(
+    n_rows: int,
+    n_candidates: int,
+    per_candidate: int,
+    shared: int = 0,
+    *,
+    tile_bytes: int | None = None,
+    min_tiles: int = 1,
+) -> Plan:
+    """Choose the tile and the block, so that one tile's main arrays take about ``tile_bytes``.
+
+    Args:
+        n_rows: Rows in the table.
+        n_candidates: Candidates to score.
+        per_candidate: Numbers held for each row and candidate.
+        shared: Numbers held for each row, whatever the candidate.
+        tile_bytes: The bound. A tile never shrinks below ``MIN_TILE_ROWS`` rows of one candidate.
+        min_tiles: Cut at least this many tiles, so that padded ones can be skipped.
+    """
+    default_bytes, good_rows = (2**21, 2048) if on_cpu() else (2**28, 2**16)
+    numbers = (default_bytes if tile_bytes is None else tile_bytes) // 4
+    most_rows = max(n_rows // min_tiles, min(n_rows, MIN_TILE_ROWS))
+    block = _even_share(n_candidates, numbers // (min(most_rows, good_rows) * per_candidate))
+    rows = min(most_rows, max(numbers // max(block * per_candidate, shared), MIN_TILE_ROWS))
+    return Plan(round_up(_even_share(n_rows, rows), _ROW_MULTIPLE), block)
+
+
+def round_up(value: int, multiple: int) -> int:
+    """The least multiple of ``multiple`` that is not below ``value``."""
+    return -(-value // multiple) * multiple
+
+
+def _even_share(total: int, most: int) -> int:
+    """The part size, at most ``most``, that covers ``total`` with the least padding."""
+    n_parts = -(-total // max(most, 1))
+    return -(-total // n_parts)
+
+
+def _split(array: Array, size: int, mode: str) -> Array:
+    padding = [(0, -len(array) % size)] + [(0, 0)] * (array.ndim - 1)
+    return jnp.pad(array, padding, mode).reshape(-1, size, *array.shape[1:])
+
+
+def _join(array: Array, length: int) -> Array:
+    return array.reshape(-1, *array.shape[2:])[:length]
+
+
+def tile(arrays: Any, tile_rows: int, n_rows: Array | None = None) -> Rows:
+    """Cut arrays of shape ``[rows, ...]`` into tiles. Passes stop once ``n_rows`` are covered."""
+    tiles = jax.tree.map(lambda a: jnp.moveaxis(_split(a, tile_rows, "constant"), 1, -1), arrays)
+    return Rows(tiles, None if n_rows is None else -(-n_rows // tile_rows))
+
+
+def fold(statistics: Callable[[Any], T], rows: Rows) -> T:
+    """Sum ``statistics(tile)`` over the tiles."""
+    n_tiles = len(jax.tree.leaves(rows.tiles)[0])
+    if n_tiles == 1:
+        return statistics(take(rows.tiles, 0))
+    # The jit lets the shape query and the loop share one trace.
+    of_tile = jax.jit(statistics)
+    one_tile = jax.tree.map(lambda a: jax.ShapeDtypeStruct(a.shape[1:], a.dtype), rows.tiles)
+    zeros = jax.tree.map(lambda s: jnp.zeros(s.shape, s.dtype), of_tile.eval_shape(one_tile))
+
+    def add_tile(index: Array, total: T) -> T:
+        current = jax.tree.map(
+            lambda a: lax.dynamic_index_in_dim(a, index, 0, False, allow_negative_indices=False),
+            rows.tiles,
+        )
+        return jax.tree.map(jnp.add, total, of_tile(current))
+
+    return lax.fori_loop(0, n_tiles if rows.n_used is None else rows.n_used, add_tile, zeros)
+
+
+def map_rows(function: Callable[[Any], T], rows: Rows, n_rows: int) -> T:
+    """Apply a row-wise function to each tile, and return its results as ``[n_rows, ...]``."""
+    results = lax.map(function, rows.tiles)
+    return jax.tree.map(lambda a: _join(jnp.moveaxis(a, -1, 1), n_rows), results)
+
+
+def map_blocks(function: Callable[[Any], T], candidates: Any, block: int) -> T:
+    """Apply a batched function to ``block`` candidates at a time."""
+    n_candidates = len(jax.tree.leaves(candidates)[0])
+    if n_candidates <= block:
+        return function(candidates)
+    results = lax.map(function, jax.tree.map(lambda a: _split(a, block, "edge"), candidates))
+    return jax.tree.map(lambda a: _join(a, n_candidates), results)
+
+
+def take(batch: T, index: Any) -> T:
+    """Index the leading axis of every array in a pytree."""
+    return jax.tree.map(lambda a: a[index], batch)
+
+
+def choose(condition: Array, if_true: T, if_false: T) -> T:
+    """``where`` over two pytrees, with ``condition`` on their leading axes."""
+
+    def where(a: Array, b: Array) -> Array:
+        return jnp.where(jnp.expand_dims(condition, range(jnp.ndim(condition), a.ndim)), a, b)
+
+    return jax.tree.map(where, if_true, if_false)

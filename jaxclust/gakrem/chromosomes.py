@@ -1,0 +1,140 @@
+"""Chromosomes of row indices: scoring them, and breeding them as the paper does."""
+
+import functools
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jaxtyping import Float, Int
+
+from jaxclust.core import inputs, tiling
+from jaxclust.core.frame import standardise
+from jaxclust.core.sampling import Draws, below
+from jaxclust.core.tiling import Rows
+from jaxclust.gakrem import criteria, scoring
+from jaxclust.kmeans.lloyd import Centers
+from jaxclust.mixture import expectation, guard, models, starts, trial
+from jaxclust.mixture.parameters import Mixture, rescale
+
+MUTATION_PROBABILITY = 0.15
+
+
+class Evaluation(NamedTuple):
+    """The scores of a batch of chromosomes.
+
+    Attributes:
+        fitness: The negative criterion at the extrapolated log-likelihood, so that higher is
+            better. It is ``-inf`` for a chromosome that is empty or has collapsed.
+        mixture: Each chromosome's mixture after its partial EM.
+        log_likelihood: The mean log-likelihood at each EM step. The last belongs to ``mixture``.
+    """
+
+    fitness: Float[Array, " P"]
+    mixture: Mixture
+    log_likelihood: Float[Array, "P steps"]
+
+
+def seed(
+    chromosomes: Int[Array, "block k"],
+    pool: Float[Array, "rows d"],
+    rows: Rows,
+    units: Array,
+    is_diagonal: bool,
+    n_steps: int = starts.KMEANS_STEPS,
+) -> Mixture:
+    """Phase I: k-means in the user's units, from the chosen rows of ``pool``."""
+    metric = jnp.broadcast_to(units**2, (len(chromosomes), len(units)))
+    centers = Centers(pool[jnp.maximum(chromosomes, 0)], chromosomes >= 0, metric)
+    return starts.from_centers(centers, rows, is_diagonal, n_steps)
+
+
+def evaluate(
+    X: Any,
+    chromosomes: Any,
+    *,
+    covariance_type: str = "full",
+    criterion: str | criteria.Criterion = "bic",
+    weights: Any = None,
+    kmeans_steps: int = starts.KMEANS_STEPS,
+    tile_bytes: int | None = None,
+) -> Evaluation:
+    """Score chromosomes as Nguyen and Cios (2008) do: k-means, five EM steps, extrapolation.
+
+    Args:
+        X: The table, ``[rows, columns]``.
+        chromosomes: Row indices ``[P, k]``, with -1 in unused places. The rows are first centres.
+        covariance_type: "full", "tied", "diag" or "spherical".
+        criterion: A name or a function from ``criteria``; "log_k" gives the paper's fitness.
+        weights: One weight for each row.
+        kmeans_steps: The Lloyd steps before EM.
+        tile_bytes: The working memory for one tile. The default suits the device.
+
+    Example:
+        >>> from jaxclust import datasets, gakrem
+        >>> scores = gakrem.evaluate(datasets.load_faithful(), [[0, -1], [0, 1]])
+        >>> int(scores.fitness.argmax())
+        1
+    """
+    name = models.check_name(covariance_type)
+    X = inputs.as_table(X)
+    chromosomes = inputs.as_row_indices("chromosomes", chromosomes, len(X))
+    steps = inputs.check_count("kmeans_steps", kmeans_steps, 0)
+    weights = inputs.as_weights(weights, X)
+    return _evaluate(X, chromosomes, weights, name, criteria.resolve(criterion), steps, tile_bytes)
+
+
+@functools.partial(jax.jit, static_argnames=("name", "criterion", "n_steps", "tile_bytes"))
+def _evaluate(
+    X: Array,
+    chromosomes: Array,
+    weights: Array | None,
+    name: str,
+    criterion: criteria.Criterion,
+    n_steps: int,
+    tile_bytes: int | None,
+) -> Evaluation:
+    table = standardise(X, weights)
+    limits = guard.measure(table)
+    is_diagonal = models.axis_aligned([name])
+    plan = expectation.plan(X.shape, *chromosomes.shape, is_diagonal, tile_bytes=tile_bytes)
+    rows = tiling.tile((table.values, table.weights), plan.tile_rows)
+
+    def score(block: Array) -> Evaluation:
+        index = jnp.zeros(len(block), jnp.int32)
+        seeded = trial.begin(seed(block, table.values, rows, limits.units, is_diagonal, n_steps))
+        tried = trial.advance(seeded, models.look_up([name], index), rows, limits)
+        foreseen = scoring.record(tried, index)._replace(
+            log_likelihood=scoring.extrapolate(tried) - table.log_volume
+        )
+        cost = criterion(scoring.summarise(foreseen, [name], X.shape[1], table.total_weight))
+        is_valid = tried.is_sound & jnp.any(block >= 0, -1) & jnp.all(block < len(X), -1)
+        return Evaluation(
+            jnp.where(is_valid, -cost, -jnp.inf),
+            rescale(tried.scored.mixture, table.scale, table.origin),
+            tried.curve - table.log_volume,
+        )
+
+    return tiling.map_blocks(score, chromosomes, plan.block)
+
+
+def breed(
+    draws: Draws, mother: Array, father: Array, n_pool: int, least: Array, most: Array
+) -> Int[Array, " k"]:
+    """Cross two chromosomes at one point of the paper's bit string, then perhaps flip a bit."""
+    k = len(mother)
+    cut = below(draws.one(), n_pool)
+    genes = jnp.concatenate([jnp.where(mother < cut, mother, -1), jnp.where(father >= cut, father, -1)])
+    mutates, adds = draws.one() < MUTATION_PROBABILITY, draws.one() < 0.5
+    size = jnp.sum(genes >= 0, dtype=jnp.int32) + jnp.where(mutates, jnp.where(adds, 1, -1), 0)
+    # In random order, so that a cut drops genes at random. New rows fill whatever is short.
+    genes = genes[jnp.argsort(jnp.where(genes >= 0, draws.many(2 * k), 2))[:k]]
+    genes = jnp.where(genes >= 0, genes, below(draws.many(k), n_pool))
+    return jnp.where(jnp.arange(k) < jnp.clip(size, least, most), genes, -1)
+
+
+def fingerprint(chromosomes: Int[Array, "P k"]) -> Int[Array, " P"]:
+    """A number that chromosomes with the same rows share, and others almost never."""
+    genes = (chromosomes + 1) * np.int32(-1640531535)
+    return jnp.sum(genes ^ (genes >> 15), axis=-1, dtype=jnp.int32)

@@ -1,0 +1,125 @@
+"""What a search is given: its fixed design, its numeric settings, and the prepared data."""
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jaxtyping import Float
+
+from jaxclust.core import inputs, tiling
+from jaxclust.core.frame import standardise
+from jaxclust.core.race import UNLIMITED
+from jaxclust.gakrem import criteria
+from jaxclust.kmeans import seeding
+from jaxclust.mixture import expectation, guard, models, starts
+
+MAX_GENERATIONS = 500
+
+
+@dataclasses.dataclass(frozen=True)
+class Design:
+    """The choices that a search is compiled for."""
+
+    n_slots: int
+    names: tuple[str, ...]
+    criterion: criteria.Criterion
+    population_size: int
+    published: bool
+    max_generations: int
+    tile_bytes: int | None
+
+    @classmethod
+    def checked(
+        cls,
+        n_slots: int,
+        covariance_type: str | Sequence[str],
+        criterion: str | criteria.Criterion,
+        population_size: int | None,
+        algorithm: str,
+        max_generations: int,
+        tile_bytes: int | None = None,
+    ) -> "Design":
+        """Make a design from a user's options."""
+        if algorithm not in ("inherit", "published"):
+            raise ValueError(f"algorithm must be 'inherit' or 'published', not {algorithm!r}.")
+        if population_size is None:
+            population_size = 16 if tiling.on_cpu() else 256
+        return cls(
+            n_slots,
+            models.check_names(covariance_type),
+            criteria.resolve(criterion),
+            inputs.check_count("population_size", population_size, 2),
+            algorithm == "published",
+            inputs.check_count("max_generations", max_generations),
+            tile_bytes,
+        )
+
+    @property
+    def is_diagonal(self) -> bool:
+        """Whether the search holds variances only."""
+        return models.axis_aligned(self.names)
+
+    def plan(self, shape: tuple[int, int]) -> tiling.Plan:
+        """The tiles and blocks for a table of this shape."""
+        # Small blocks let the race drop losers early; a GPU would rather be full.
+        block = min(4, self.population_size) if tiling.on_cpu() else self.population_size
+        return expectation.plan(
+            shape, block, self.n_slots, self.is_diagonal, tile_bytes=self.tile_bytes, min_tiles=8
+        )
+
+    def block(self, problem: "Problem") -> int:
+        """How many candidates go through a pass together."""
+        n_tiles, n_columns, tile_rows = problem.rows.tiles[0].shape
+        return self.plan((n_tiles * tile_rows, n_columns)).block
+
+
+class Settings(NamedTuple):
+    """The choices that can change without compiling again.
+
+    Attributes:
+        min_components: The least k.
+        max_components: The largest k, which the design has slots for.
+        patience: The generations without progress that end the search; 0 chooses by k.
+        max_rounds: The most rounds of EM in one generation, for a caller that watches the clock.
+    """
+
+    min_components: Any
+    max_components: Any
+    patience: Any
+    max_rounds: Any
+
+    @classmethod
+    def checked(cls, least: int, most: int, patience: int | None) -> "Settings":
+        """Make settings from a user's options."""
+        patience = 0 if patience is None else inputs.check_count("patience", patience)
+        return cls(*map(np.int32, (least, most, patience, UNLIMITED)))
+
+
+class Problem(NamedTuple):
+    """The standardised table, in every form that a search reads."""
+
+    rows: tiling.Rows
+    sample: Float[Array, "sample d"]
+    views: Float[Array, "views d d"]
+    limits: guard.Limits
+    origin: Float[Array, " d"]
+    scale: Float[Array, " d"]
+    total_weight: Float[Array, ""]
+    key: Array
+
+
+@functools.partial(jax.jit, static_argnames="design")
+def prepare(key: Array, X: Array, weights: Array | None, design: Design) -> Problem:
+    """Standardise, measure, tile and sample a table. Trailing rows of weight 0 cost no passes."""
+    table = standardise(X, weights)
+    limits = guard.measure(table)
+    n_rows = jnp.max(jnp.where(table.weights > 0, jnp.arange(1, len(X) + 1, dtype=jnp.int32), 1))
+    rows = tiling.tile((table.values, table.weights), design.plan(X.shape).tile_rows, n_rows)
+    sample, _ = seeding.draw(key, table, 0, design.n_slots)
+    views = starts.views(sample, limits.units, design.is_diagonal)
+    return Problem(rows, sample, views, limits, table.origin, table.scale, table.total_weight, key)

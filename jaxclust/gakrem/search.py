@@ -1,0 +1,142 @@
+"""The whole search as one function, and what it reports."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jaxtyping import Float, Int
+
+from jaxclust.core import inputs, tiling
+from jaxclust.core.status import Status
+from jaxclust.gakrem import criteria, evolution, racing
+from jaxclust.gakrem.problem import MAX_GENERATIONS, Design, Problem, Settings, prepare
+from jaxclust.gakrem.scoring import Record
+from jaxclust.mixture.parameters import Mixture, rescale
+
+
+class Scores(NamedTuple):
+    """Fits in the user's units. Where there is none, k is 0 and the floats are NaN.
+
+    ``model`` indexes the covariance types that were searched; "auto" is ``MODELS``' order.
+    """
+
+    score: Array
+    log_likelihood: Array
+    uncertainty: Array
+    n_components: Array
+    model: Array
+
+
+class GakremFit(NamedTuple):
+    """The result of a search.
+
+    Attributes:
+        mixture: The winner, ordered by the first column's mean, with its unused slots last.
+        n_components: Its k.
+        model: The index of its covariance type.
+        log_likelihood: Its mean log-likelihood.
+        score: Its criterion. Lower is better.
+        status: A ``Status``.
+        table: The best fit found for each covariance type and k, as ``[types, k - 1]``.
+        history: The leader after each generation.
+        n_generations: How many entries of ``history`` are filled.
+    """
+
+    mixture: Mixture
+    n_components: Int[Array, ""]
+    model: Int[Array, ""]
+    log_likelihood: Float[Array, ""]
+    score: Float[Array, ""]
+    status: Int[Array, ""]
+    table: Scores
+    history: Scores
+    n_generations: Int[Array, ""]
+
+
+@functools.partial(jax.jit, static_argnames="design")
+def report(state: evolution.State, problem: Problem, design: Design) -> GakremFit:
+    """Describe a search in the user's units."""
+
+    def scores(records: Record) -> Scores:
+        likelihood = records.log_likelihood - jnp.sum(jnp.log(problem.scale))
+        score = racing.score(records._replace(log_likelihood=likelihood), problem, design)
+        floats = (score, likelihood, records.uncertainty)
+        return Scores(*(jnp.where(records.n_components > 0, a, jnp.nan) for a in floats), *records[2:])
+
+    population = state.evolution.population
+    winner = tiling.take(population.members.trial, slice(1))
+    mixture = tiling.take(winner.scored.mixture, 0)
+    order = jnp.argsort(jnp.where(mixture.weights > 0, mixture.means[:, 0], jnp.inf))
+    status = winner.status(racing.final_tolerance(problem))[0]
+    is_lost = jnp.isinf(population.costs[0]) & (status != Status.NOT_FINITE.value)
+    best = scores(evolution.leader(state))
+    return GakremFit(
+        mixture=rescale(tiling.take(mixture, order), problem.scale, problem.origin),
+        n_components=best.n_components,
+        model=best.model,
+        log_likelihood=best.log_likelihood,
+        score=best.score,
+        status=jnp.where(is_lost, Status.COLLAPSED.value, status),
+        table=jax.tree.map(lambda a: a.reshape(design.n_slots, -1).T, scores(state.table)),
+        history=scores(state.history),
+        n_generations=state.evolution.generation,
+    )
+
+
+def fit(
+    key: Array,
+    X: Any,
+    *,
+    max_components: int,
+    min_components: int = 1,
+    covariance_type: str | Sequence[str] = "auto",
+    criterion: str | criteria.Criterion = "bic",
+    weights: Any = None,
+    algorithm: str = "inherit",
+    population_size: int | None = None,
+    patience: int | None = None,
+    max_generations: int = MAX_GENERATIONS,
+    tile_bytes: int | None = None,
+) -> GakremFit:
+    """Find a Gaussian mixture, its number of components and its covariance type.
+
+    This is GAKREM (Nguyen and Cios, 2008) as one compiled loop. ``jaxclust.GAKREM`` drives the same
+    generations from the host, and describes the options.
+
+    Args:
+        key: A JAX random key.
+        X: The table, ``[rows, columns]``.
+        max_components: The largest k, and the number of slots in the result.
+        weights: One weight for each row.
+        tile_bytes: The working memory for one tile. The default suits the device.
+
+    Example:
+        >>> import jax
+        >>> from jaxclust import datasets, gakrem
+        >>> X = datasets.load_faithful()
+        >>> result = gakrem.fit(jax.random.key(0), X, max_components=8, covariance_type="full")
+        >>> int(result.n_components), round(float(result.score), 1)
+        (2, 2322.2)
+    """
+    least = inputs.check_count("min_components", min_components)
+    most = inputs.check_count("max_components", max_components, least)
+    design = Design.checked(
+        most, covariance_type, criterion, population_size, algorithm, max_generations, tile_bytes
+    )
+    settings = Settings.checked(least, most, patience)
+    X = inputs.as_table(X, least, "min_components")
+    return _fit(key, X, inputs.as_weights(weights, X), settings, design)
+
+
+@functools.partial(jax.jit, static_argnames="design")
+def _fit(key: Array, X: Array, weights: Array | None, settings: Settings, design: Design) -> GakremFit:
+    problem = prepare(key, X, weights, design)
+    state = lax.while_loop(
+        lambda state: state.phase != evolution.DONE,
+        lambda state: evolution.step(state, problem, settings, design),
+        evolution.init(X.shape[1], X.dtype, design),
+    )
+    return report(state, problem, design)

@@ -1,0 +1,5 @@
+"""k-means."""
+
+from jaxclust.kmeans.restarts import KMeansFit, fit
+
+__all__ = ["KMeansFit", "fit"]

@@ -1,0 +1,92 @@
+"""A mixture as a distribution: densities, responsibilities and samples."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jaxtyping import Float
+
+from jaxclust.core import inputs, tiling
+from jaxclust.mixture import expectation
+from jaxclust.mixture.factor import factor_above
+from jaxclust.mixture.parameters import Mixture, as_mixture, blank_unused, times
+
+T = TypeVar("T")
+
+
+def map_logits(function: Callable[[Array], T], mixture: Mixture, X: Array) -> T:
+    """Apply ``function`` to one mixture's weighted log-densities ``[k, rows]``, tile by tile."""
+    # An origin taken from the mixture keeps each row's result apart from the other rows.
+    origin = lax.stop_gradient(mixture.means[jnp.argmax(mixture.weights)])[None]
+    centred = blank_unused(mixture._replace(means=mixture.means - origin))
+    factored = factor_above(tiling.take(centred, (slice(None), None)), jnp.finfo(X.dtype).tiny)
+    logits = expectation.centred_logits(factored)
+    plan = tiling.plan(len(X), 1, mixture.means.size)
+    rows = tiling.tile(X - origin, plan.tile_rows)
+    return tiling.map_rows(lambda x: function(logits(x)[:, 0]), rows, len(X))
+
+
+def log_density(logits: Float[Array, "k rows"]) -> Float[Array, " rows"]:
+    """The mixture's log-density, from its components'."""
+    largest, _, total = expectation.softmax_parts(logits)
+    return largest + jnp.log(total)
+
+
+def posterior(logits: Float[Array, "k rows"]) -> Float[Array, "k rows"]:
+    """The responsibilities, from the components' log-densities."""
+    _, exponentials, total = expectation.softmax_parts(logits)
+    return exponentials / total[None]
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _for_each_mixture(function: Callable[[Array], Array], mixture: Mixture, X: Array) -> Array:
+    batch = mixture.weights.shape[:-1]
+    flat = jax.tree.map(lambda a: a.reshape(-1, *a.shape[len(batch) :]), mixture)
+    results = lax.map(lambda one: map_logits(function, one, X), flat)
+    return results.reshape(*batch, *results.shape[1:])
+
+
+def log_prob(mixture: Mixture, X: Any) -> Float[Array, "*batch rows"]:
+    """The log-density of each row: ``ln Σ_j w_j N(x; μ_j, Σ_j)``.
+
+    Example:
+        >>> from jaxclust import mixture
+        >>> normal = mixture.Mixture([1.0], [[0.0]], [[[1.0]]])
+        >>> round(float(mixture.log_prob(normal, [[0.0]])[0]), 4)
+        -0.9189
+    """
+    X = inputs.as_table(X)
+    return _for_each_mixture(log_density, as_mixture(mixture, X.dtype, X.shape[1]), X)
+
+
+def responsibilities(mixture: Mixture, X: Any) -> Float[Array, "*batch rows k"]:
+    """The probability that each row came from each component. An unused slot gets 0."""
+    X = inputs.as_table(X)
+    return _for_each_mixture(posterior, as_mixture(mixture, X.dtype, X.shape[1]), X)
+
+
+def sample(key: Array, mixture: Mixture, n: int) -> Float[Array, "n d"]:
+    """Draw ``n`` independent rows from one mixture."""
+    dtype = jnp.result_type(jnp.asarray(mixture.means), jnp.float32)
+    mixture = as_mixture(mixture, dtype)
+    if mixture.weights.ndim != 1:
+        raise ValueError("sample takes one mixture; use jax.vmap for a batch.")
+    return sample_with_labels(key, mixture, inputs.check_count("n", n))[0]
+
+
+@functools.partial(jax.jit, static_argnums=2)
+def sample_with_labels(key: Array, mixture: Mixture, n: int) -> tuple[Array, Array]:
+    """Draw ``n`` rows, and say which component each came from."""
+    label_key, noise_key = jax.random.split(key)
+    weights, means, covariances = blank_unused(mixture)
+    labels = jax.random.choice(label_key, len(weights), (n,), p=weights)
+    noise = jax.random.normal(noise_key, (n, means.shape[1]), means.dtype)
+    roots = jnp.sqrt(covariances) if mixture.is_diagonal else jnp.linalg.cholesky(covariances)
+
+    def colour(block: tuple[Array, Array]) -> Array:
+        return means[block[0]] + times(roots[block[0]], block[1], mixture.is_diagonal)
+
+    return tiling.map_blocks(colour, (labels, noise), tiling.plan(n, 1, roots[0].size).tile_rows), labels

@@ -1,0 +1,206 @@
+"""The E-step for a block of candidates: one pass that yields their scores and next moments.
+
+It has two forms. In the *raw* one, each row becomes the features ``[1, x, x xᵀ]``; every
+log-density is linear in them, so the pass is two matrix products. Raw moments cancel for a
+component that is tight for its distance from the origin, and such a block takes the *centred* form,
+at about twice the cost.
+
+Inside a tile, arrays are laid out ``[component, candidate, row]``.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jaxtyping import Float
+
+from jaxclust.core import tiling
+from jaxclust.core.arrays import gram, larger, product, ratio, reduce_leading
+from jaxclust.core.tiling import Rows, fold
+from jaxclust.kmeans.lloyd import with_ones
+from jaxclust.mixture.factor import Factored
+from jaxclust.mixture.parameters import Mixture, diagonal, outer, times, weigh
+
+T = TypeVar("T")
+
+# The raw form's relative error in a variance, and its absolute error in a log-density, are about
+# the squared whitened distance from the origin times epsilon. This is the most that is allowed.
+_RAW_ERROR = 3e-4
+
+
+class Expectation(NamedTuple):
+    """What a pass finds out about each candidate.
+
+    Attributes:
+        moments: The weight, mean and free covariance of the rows that each component took.
+        log_likelihood: The weighted mean over the rows.
+        uncertainty: The weighted mean of ``-ln`` of each row's largest responsibility.
+    """
+
+    moments: Mixture
+    log_likelihood: Float[Array, " block"]
+    uncertainty: Float[Array, " block"]
+
+
+def _n_features(n_columns: int, is_diagonal: bool) -> int:
+    return 1 + n_columns + (n_columns if is_diagonal else n_columns * (n_columns + 1) // 2)
+
+
+def _raw_pays(n_components: int, n_columns: int, is_diagonal: bool) -> bool:
+    """Whether a block has enough components to repay making the features."""
+    return is_diagonal or 4 * n_components >= n_columns and n_columns <= 128
+
+
+def plan(
+    shape: tuple[int, int], n_candidates: int, k: int, is_diagonal: bool, **options: int | None
+) -> tiling.Plan:
+    """The tile and block for EM on a table of this shape. Options are ``tiling.plan``'s."""
+    n_rows, n_columns = shape
+    # The centred form holds a number for every column too, but only memory, not cache, limits it.
+    per_candidate = k * -(-n_columns // 16)
+    return tiling.plan(n_rows, n_candidates, per_candidate, _n_features(n_columns, is_diagonal) // 2, **options)  # type: ignore[arg-type]
+
+
+def swap(block: T) -> T:
+    """Go between ``[candidate, component]`` and ``[component, candidate]``."""
+    return jax.tree.map(lambda a: jnp.swapaxes(a, 0, 1), block)
+
+
+def softmax_parts(logits: Float[Array, "k ... rows"]) -> tuple[Array, Array, Array]:
+    """The largest logit, the exponentials of the logits less it, and their sum."""
+    largest = lax.stop_gradient(reduce_leading(larger, logits))
+    exponentials = lax.optimization_barrier(jnp.exp(logits - largest[None]))
+    return largest, exponentials, reduce_leading(jnp.add, exponentials)
+
+
+def _responsibilities(logits: Array, weights: Array) -> tuple[Array, tuple[Array, ...]]:
+    """Weighted responsibilities, and each candidate's sums of log-likelihood and uncertainty."""
+    largest, exponentials, total = softmax_parts(logits)
+    uncertainty = jnp.log(total)
+    scores = tuple(jnp.sum(a * weights[None], -1) for a in (largest + uncertainty, uncertainty))
+    return exponentials * lax.optimization_barrier(weights[None] / total)[None], scores
+
+
+def centred_logits(factored: Factored) -> Callable[[Array], Array]:
+    """Prepare the map from a tile to the weighted log-densities of ``[k, block]`` components."""
+    means, heights = factored.mixture.means, factored.log_heights[..., None]
+    if factored.mixture.is_diagonal:
+        means, roots = (jnp.moveaxis(a, -1, 0)[..., None] for a in (means, factored.whiteners))
+        return lambda x: heights - 0.5 * jnp.sum(((x[:, None, None] - means) * roots) ** 2, axis=0)
+    whiteners = jnp.moveaxis(factored.whiteners, -2, 0)
+    whitened_means = jnp.moveaxis(times(factored.whiteners, means, False), -1, 0)[..., None]
+
+    def logits(x: Array) -> Array:
+        squares = (product("ikbj,jt->ikbt", whiteners, x) - whitened_means) ** 2
+        return lax.optimization_barrier(heights - 0.5 * reduce_leading(jnp.add, squares))
+
+    return logits
+
+
+def _moments(counts: Array, firsts: Array, seconds: Array, reference: Array) -> Mixture:
+    """Turn ``[k, block]`` sums about a reference point into a block of moments."""
+    is_diagonal = seconds.ndim == firsts.ndim
+    inverse = ratio(jnp.ones_like(counts), counts)
+    shift = weigh(inverse, firsts)
+    covariances = weigh(inverse, seconds) - outer(shift, shift, is_diagonal)
+    weights = counts / jnp.sum(counts, axis=0, keepdims=True)
+    return swap(Mixture(weights, reference + shift, covariances))
+
+
+def centred_pass(
+    share_out: Callable[[Array, Array], tuple[Array, T]],
+    reference: Float[Array, "k block d"],
+    rows: Rows,
+    is_diagonal: bool,
+) -> tuple[Mixture, T]:
+    """The moments of the rows, as ``share_out(x, weights)`` divides them among the components.
+
+    They are accurate wherever ``reference`` is near the means. Whatever else ``share_out``
+    returns is summed and divided by the total weight.
+    """
+    by_column = jnp.moveaxis(reference, -1, 0)[..., None]
+
+    def statistics(tile: tuple[Array, Array]) -> tuple[Array, Array, T]:
+        x, weights = tile
+        shares, extra = lax.optimization_barrier(share_out(x, weights))
+        deviations = x[:, None, None] - by_column
+        weighted = shares[None] * deviations
+        if is_diagonal:
+            sums = jnp.stack([jnp.sum(weighted, -1), jnp.sum(weighted * deviations, -1)], axis=-1)
+        else:
+            sums = product("ikbt,ft->ikbf", weighted, with_ones(x))
+        return jnp.sum(shares, axis=-1), sums, extra
+
+    counts, sums, extra = fold(statistics, rows)
+    sums = jnp.moveaxis(sums, 0, -2)
+    firsts = sums[..., 0]
+    if is_diagonal:
+        seconds = sums[..., 1]
+    else:
+        seconds = sums[..., 1:] - outer(firsts, reference, False)
+        seconds = (seconds + jnp.swapaxes(seconds, -1, -2)) / 2
+    total = jnp.sum(counts[:, 0])
+    return _moments(counts, firsts, seconds, reference), jax.tree.map(lambda a: a / total, extra)
+
+
+def _centred(factored: Factored, reference: Array, rows: Rows) -> Expectation:
+    logits = centred_logits(swap(factored))
+    moments, scores = centred_pass(
+        lambda x, weights: _responsibilities(logits(x), weights),
+        swap(reference),
+        rows,
+        factored.mixture.is_diagonal,
+    )
+    return Expectation(moments, scores[0], scores[1])
+
+
+def _raw(factored: Factored, precisions: Array, rows: Rows) -> Expectation:
+    factored, precisions = swap((factored, precisions))
+    means, is_diagonal = factored.mixture.means, factored.mixture.is_diagonal
+    d = means.shape[-1]
+    left, right = (np.arange(d),) * 2 if is_diagonal else np.triu_indices(d)
+    linear = times(precisions, means, is_diagonal)
+    constant = factored.log_heights - 0.5 * jnp.sum(linear * means, axis=-1)
+    quadratic = precisions if is_diagonal else precisions[..., left, right]
+    quadratic *= np.where(left == right, -0.5, -1).astype(means.dtype)[None, None]
+    coefficients = jnp.concatenate([constant[..., None], linear, quadratic], axis=-1)
+
+    def statistics(tile: tuple[Array, Array]) -> tuple[Array, tuple[Array, ...]]:
+        x, weights = tile
+        features = jnp.concatenate([with_ones(x), x * x if is_diagonal else x[left] * x[right]])
+        shares, scores = _responsibilities(product("kbf,ft->kbt", coefficients, features), weights)
+        return product("kbt,ft->kbf", shares, features), scores
+
+    sums, scores = fold(statistics, rows)
+    counts, firsts, seconds = sums[..., 0], sums[..., 1 : 1 + d], sums[..., 1 + d :]
+    if not is_diagonal:
+        position = np.zeros((d, d), np.int32)
+        position[left, right] = position[right, left] = np.arange(len(left))
+        seconds = seconds[..., position]
+    scores = tuple(score / jnp.sum(counts[:, 0]) for score in scores)
+    return Expectation(_moments(counts, firsts, seconds, jnp.zeros_like(means)), scores[0], scores[1])
+
+
+def expect(factored: Factored, rows: Rows, exact: Array | bool = False) -> Expectation:
+    """Score a block of mixtures, and gather their next moments. ``exact`` bars the raw form."""
+    mixture = factored.mixture
+    if exact is True or not _raw_pays(mixture.weights.size, mixture.means.shape[-1], mixture.is_diagonal):
+        return _centred(factored, mixture.means, rows)
+    allowed = _RAW_ERROR / jnp.finfo(mixture.means.dtype).eps
+    precisions = factored.whiteners**2 if mixture.is_diagonal else gram(factored.whiteners)
+    sharpness = precisions if mixture.is_diagonal else diagonal(precisions)
+    distances = jnp.sum(sharpness * (mixture.means**2 + mixture.variances), axis=-1)
+    is_safe = ~jnp.any(distances > allowed) & ~jnp.asarray(exact)
+    unscored = jnp.zeros_like(mixture.weights[:, 0])
+    first = lax.cond(
+        is_safe,
+        lambda: _raw(factored, precisions, rows),
+        lambda: Expectation(mixture, unscored, unscored),
+    )
+    # A component may become tight in this very step. Its raw mean is still a good reference.
+    found = first.moments
+    is_safe &= ~jnp.any(found.means**2 > allowed * found.variances)
+    return lax.cond(is_safe, lambda: first, lambda: _centred(factored, found.means, rows))

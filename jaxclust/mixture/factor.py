@@ -1,0 +1,89 @@
+"""Factoring covariances, with a say over every conditional variance on the way."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+from jaxtyping import Float
+
+from jaxclust.mixture.parameters import Mixture, from_variances, identity_like
+
+
+class Factored(NamedTuple):
+    """A mixture that is ready for an E-step.
+
+    Attributes:
+        mixture: Its parameters.
+        whiteners: Lower-triangular A with ``A @ covariance @ A.T = I``, stored as covariances are.
+    """
+
+    mixture: Mixture
+    whiteners: Array
+
+    @property
+    def log_heights(self) -> Float[Array, "*batch k"]:
+        """The logarithm of each weighted component's density at its mean."""
+        weights, means, _ = self.mixture
+        roots = self.mixture._replace(covariances=self.whiteners).variances
+        heights = jnp.sum(jnp.log(roots), axis=-1) - 0.5 * means.shape[-1] * jnp.log(2 * jnp.pi)
+        # Finite, so that it can pass through a product and a gradient.
+        lowest = jnp.finfo(weights.dtype).min / 4
+        return jnp.where(weights == 0, lowest, heights + jnp.log(jnp.where(weights == 0, 1, weights)))
+
+
+Column = Callable[[Array], Array]
+Repair = Callable[[Array, Column], Array]
+"""Maps conditional variances ``[..., k, c]`` to the ones to use. Its second argument cuts the
+same c columns out of any ``[..., d]`` array."""
+
+
+def rounding_noise(mixture: Mixture) -> Float[Array, "*batch k d"]:
+    """The conditional variance that rounding alone could give a flat component."""
+    eps = jnp.finfo(mixture.means.dtype).eps
+    spread, distance = jnp.sqrt(jnp.abs(mixture.variances)), jnp.abs(mixture.means)
+    return 8 * eps * spread * (spread + distance) + (4 * eps * distance) ** 2
+
+
+def factor(mixture: Mixture, repair: Repair) -> tuple[Factored, Array]:
+    """Factor each covariance, after adding to its diagonal whatever ``repair`` asks for.
+
+    This is Cholesky's elimination, whose pivots are the variances of each column given the ones
+    before it. Unlike LAPACK's, it runs across the batch and cannot fail on a flat component.
+
+    Returns:
+        The repaired mixture, and the conditional variances as they were found.
+    """
+    if mixture.is_diagonal:
+        variances = repair(mixture.covariances, lambda array: array)
+        repaired = mixture._replace(covariances=variances)
+        return Factored(repaired, lax.rsqrt(variances)), mixture.covariances
+
+    index = lax.broadcasted_iota(jnp.int32, mixture.means.shape, mixture.means.ndim - 1)
+
+    # Left of the pivot, `work` holds the inverse factor; from there on, what is still to be done.
+    def eliminate(j: Array, state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        work, found, pivots = state
+
+        def column(array: Array, axis: int = -1) -> Array:
+            return lax.dynamic_slice_in_dim(array, j, 1, axis % array.ndim, allow_negative_indices=False)
+
+        row = column(work, -2)[..., 0, :]
+        pivot = repair(column(row), column)
+        multipliers = jnp.where(index > j, row / pivot, 0)[..., None]
+        here = (index == j)[..., None, :]
+        work = jnp.where(here, -multipliers, work - multipliers * row[..., None, :])
+        return work, jnp.where(index == j, row, found), jnp.where(index == j, pivot, pivots)
+
+    ones = jnp.ones_like(mixture.means)
+    state = (mixture.covariances, ones, ones)
+    work, found, pivots = lax.fori_loop(jnp.int32(0), jnp.int32(index.shape[-1]), eliminate, state)
+    whiteners = jnp.where(identity_like(work), 1, jnp.tril(work)) * lax.rsqrt(pivots)[..., None]
+    covariances = mixture.covariances + from_variances(pivots - found, False)
+    return Factored(mixture._replace(covariances=covariances), whiteners), found
+
+
+def factor_above(mixture: Mixture, floor: Array | float) -> Factored:
+    """Factor a mixture, keeping its conditional variances above ``floor`` and above rounding."""
+    least = jnp.maximum(floor, jnp.finfo(mixture.means.dtype).eps * mixture.variances)
+    return factor(mixture, lambda found, column: jnp.maximum(found, column(least)))[0]

@@ -1,0 +1,125 @@
+"""The M-step of a search, which keeps components from collapsing.
+
+A component on a few rows, or on tied values, can raise the likelihood without bound. Three rules
+stop that, and none depends on the data's units:
+
+- A component with too few rows for a covariance of its own borrows the pooled one.
+- A component whose rows are tied in some direction borrows the pooled variance there.
+- No variance is finer than the grid on which its column was recorded.
+
+A real cluster is content with what it borrows. A spike is not: it widens, takes in other rows and
+shrinks again, and that relapse is what marks a candidate as collapsed.
+"""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+from jaxtyping import Float
+
+from jaxclust.core.arrays import ratio
+from jaxclust.core.frame import Table
+from jaxclust.core.sampling import spread_rows
+from jaxclust.core.tiling import choose
+from jaxclust.mixture import models
+from jaxclust.mixture.factor import Column, Factored, factor, rounding_noise
+from jaxclust.mixture.models import EQUAL, IDENTITY, Model
+from jaxclust.mixture.parameters import Mixture, blank_unused
+
+_MOST_ROWS = 2**16
+# In squared grid steps. Above the floor, a density summed over the grid is within 1e-4 of 1, so
+# spikes gain nothing. Below the other, about nine rows in ten have the same value.
+_GRID_FLOOR = 0.5
+_TIED_BELOW = 0.125
+# A column that the earlier ones determine gets this share of its variance, in every component.
+_REDUNDANT_FLOOR = 1e-4
+
+
+class Limits(NamedTuple):
+    """What a standardised table can support.
+
+    Attributes:
+        grid: The square of each column's smallest step between two values; 0 if it is constant.
+        redundant: The floor for a column that is a linear function of the earlier ones, else 0.
+        units: Each column's unit in the user's data, relative to the largest.
+        n_rows: The sum of the weights, or the number of rows if that is more.
+    """
+
+    grid: Float[Array, " d"]
+    redundant: Float[Array, " d"]
+    units: Float[Array, " d"]
+    n_rows: Float[Array, ""]
+
+
+def measure(table: Table) -> Limits:
+    """Find the limits of a table."""
+    values, weights = table.values, table.weights
+    n_rows = jnp.maximum(table.total_weight, jnp.sum(weights > 0, dtype=values.dtype))
+    present = weights[:, None] > 0
+    if len(values) > _MOST_ROWS:
+        chosen = spread_rows(present[:, 0].astype(values.dtype), jnp.full(_MOST_ROWS, 0.5, values.dtype))
+        values, present = values[chosen], present[chosen]
+    # Absent rows are 0, as is the origin, which is a value of every column: they add no step.
+    ordered = jnp.sort(values, axis=0, stable=False)
+    steps = jnp.diff(ordered, axis=0)
+    is_step = steps > 4 * jnp.finfo(values.dtype).eps * jnp.abs(ordered[1:])
+    step = jnp.min(steps, axis=0, where=is_step, initial=jnp.inf)
+    variances = jnp.sum(values**2, axis=0) / jnp.sum(present, dtype=values.dtype)
+    return Limits(
+        grid=jnp.where(jnp.isfinite(step), step**2, 0),
+        redundant=jnp.where(_is_redundant(values, present), _REDUNDANT_FLOOR * variances, 0),
+        units=table.scale / jnp.max(table.scale),
+        n_rows=n_rows,
+    )
+
+
+def _is_redundant(values: Array, present: Array) -> Array:
+    """Which columns are linear in the earlier ones.
+
+    A covariance matrix cannot tell in float32: tight clusters on a line would look the same.
+    """
+    design = jnp.concatenate([present.astype(values.dtype), values], axis=1)
+    # Scaling rows keeps every linear relation, and stops an outlier from faking one.
+    design = ratio(design, jnp.max(jnp.abs(design), axis=1, keepdims=True))
+    design = jnp.pad(design, [(0, max(0, design.shape[1] - len(design))), (0, 0)])
+    residuals = jnp.abs(jnp.diagonal(jnp.linalg.qr(design, mode="r")))
+    return (residuals <= 3e-6 * jnp.linalg.norm(design, axis=0))[1:]
+
+
+def rows_needed(model: Model, n_columns: int) -> Array:
+    """The rows that one covariance takes. With fewer, chance alignments look like clusters."""
+    return jnp.where(model.orientation == IDENTITY, 3, 2 * n_columns + 1)
+
+
+def maximise(moments: Mixture, model: Model, limits: Limits) -> tuple[Factored, Array]:
+    """The guarded M-step for a block. Also returns how many components of each candidate borrow."""
+    dtype, n_columns = moments.means.dtype, moments.means.shape[-1]
+    mixture = models.constrain(moments, model, limits.units)
+    weights = mixture.weights
+    needed = rows_needed(model, n_columns).astype(dtype) - 0.5
+    too_few = (weights * limits.n_rows < needed[:, None]) & (model.volume != EQUAL)[:, None]
+    covariances = choose(too_few, models.pooled(mixture), mixture.covariances)
+    mixture = blank_unused(mixture._replace(covariances=covariances))
+
+    def for_each(flags: Array, if_true: Array, if_false: Array) -> Array:
+        return jnp.where(flags[:, None, None], if_true[None, None], if_false[None, None])
+
+    def round_up(variances: Array) -> Array:
+        """A sphere stays round, so all its columns take the strictest limit."""
+        squared_units = limits.units[None, None] ** 2
+        strictest = jnp.max(variances * squared_units, axis=-1, keepdims=True) / squared_units
+        return jnp.where((model.shape == IDENTITY)[:, None, None], strictest, variances)
+
+    grid, noise = limits.grid[None, None], rounding_noise(mixture)
+    redundant = for_each(model.orientation == IDENTITY, jnp.zeros_like(limits.grid), limits.redundant)
+    least = jnp.finfo(dtype).eps ** 2 * jnp.where(grid == 0, 1, jnp.finfo(dtype).eps)
+    floor = round_up(jnp.maximum(jnp.maximum(_GRID_FLOOR * grid, redundant), jnp.maximum(noise, least)))
+    tied_below = round_up(jnp.maximum(_TIED_BELOW * grid, noise))
+
+    def loans(found: Array, column: Column) -> Array:
+        shared = jnp.sum(weights[..., None] * found, axis=1, keepdims=True)
+        return jnp.where(found <= column(tied_below), shared, found)
+
+    factored, found = factor(mixture, lambda v, column: jnp.maximum(loans(v, column), column(floor)))
+    is_tied = jnp.any(loans(found, lambda array: array) > jnp.maximum(found, floor), axis=-1)
+    return factored, jnp.sum((too_few | is_tied) & (weights > 0), axis=-1, dtype=jnp.int32)
