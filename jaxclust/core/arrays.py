@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 _MOST_UNROLLED = 16
+_LONGEST_CHAIN = 48
 _TINY_MATRIX = 8
 
 
@@ -49,10 +50,18 @@ def smaller(a: Array, b: Array) -> Array:
 
 
 def first_least(array: Array) -> Array:
-    """``argmin`` over axis 0, as two vectorised reductions."""
-    index = lax.broadcasted_iota(jnp.int32, array.shape, 0)
-    least = reduce_leading(smaller, array)
-    return reduce_leading(smaller, jnp.where(array == least[None], index, len(array) - 1))
+    """``argmin`` over axis 0, in forms that vectorise."""
+    if len(array) > _LONGEST_CHAIN:
+        index = lax.broadcasted_iota(array.dtype, array.shape, 0)
+        is_least = array == jnp.min(array, axis=0, keepdims=True)
+        return jnp.min(jnp.where(is_least, index, len(array) - 1), axis=0).astype(jnp.int32)
+    least, *others = jnp.unstack(array)
+    square = jnp.zeros_like(least)
+    for position, other in enumerate(others, 1):
+        square = lax.select(other < least, lax.full_like(square, position**2), square)
+        least = smaller(other, least)
+    # XLA would redo the chain for every use of its result, but it keeps a square root.
+    return (jnp.sqrt(square) + 0.5).astype(jnp.int32)
 
 
 def ratio(numerator: Array, denominator: Array) -> Array:

@@ -25,7 +25,7 @@ def race(
 
     Args:
         candidates: A pytree with candidates on its leading axis.
-        advance: Does one round of work on a block.
+        advance: Does one round of work on a block, whose most deserving candidate comes first.
         review: Given all candidates, returns which need more work, and a cost that orders them,
             lowest first. Spare places in a block go to the cheapest of the others.
         block: Candidates in a round.
@@ -40,8 +40,6 @@ def race(
         wanted, cost = review(current)
 
         def advance_best() -> T:
-            if block >= len(wanted):
-                return advance(current)
             chosen = jnp.lexsort((cost, ~wanted))[:block]
             return jax.tree.map(
                 lambda whole, part: whole.at[chosen].set(part, unique_indices=True),

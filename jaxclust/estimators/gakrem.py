@@ -110,13 +110,19 @@ class GAKREM(MixtureEstimator):
         least = inputs.check_count("min_components", self.min_components)
         cap = self.max_components
         cap = None if cap is None else inputs.check_count("max_components", cap, least)
-        if self.max_time is not None and not (isinstance(self.max_time, numbers.Real) and self.max_time > 0):
-            raise ValueError(f"max_time must be a positive number of seconds, not {self.max_time!r}.")
+        if self.max_time is not None and not (
+            isinstance(self.max_time, numbers.Real) and self.max_time > 0
+        ):
+            raise ValueError(
+                f"max_time must be a positive number of seconds, not {self.max_time!r}."
+            )
         X = tables.validate(self, X, reset=True)
         weights = tables.validate_weights(sample_weight, len(X))
         n_rows = int(np.count_nonzero(weights))
         if n_rows < least:
-            raise ValueError(f"X has {n_rows} rows (n_samples={n_rows}), fewer than min_components={least}.")
+            raise ValueError(
+                f"X has {n_rows} rows (n_samples={n_rows}), fewer than min_components={least}."
+            )
         top = gakrem_loop.first_range(least, cap, n_rows)
         design = Design.checked(
             gakrem_loop.slots_for(top, cap),
@@ -148,7 +154,9 @@ class GAKREM(MixtureEstimator):
         self._warn(outcome.ran_out_of_time)
         return self
 
-    def _describe(self, fit: GakremFit, table: tables.Padded, design: Design, total_weight: Any) -> None:
+    def _describe(
+        self, fit: GakremFit, table: tables.Padded, design: Design, total_weight: Any
+    ) -> None:
         """Set the attributes, in float64 and in the user's units."""
         k, d = int(fit.n_components), len(table.origin)
         weights, means, covariances = (np.asarray(part[:k], np.float64) for part in fit.mixture)
@@ -183,7 +191,9 @@ class GAKREM(MixtureEstimator):
         doubts = []
         if ran_out_of_time or self.n_iter_ > self.max_generations:
             limit = "max_time" if ran_out_of_time else "max_generations"
-            doubts.append(f"The search stopped at {limit}={getattr(self, limit)}; raise it to go on.")
+            doubts.append(
+                f"The search stopped at {limit}={getattr(self, limit)}; raise it to go on."
+            )
         elif not self.converged_:
             doubts.append("EM had not converged for the best mixture.")
         if self.n_components_ == self.max_components != self.min_components:

@@ -85,11 +85,15 @@ class _Clock:
 
     def rounds(self, is_finishing: bool) -> np.int32:
         """The rounds that the next generation may take: at least one."""
-        return np.int32(np.clip(self._left(is_finishing) / max(self._round_time, 1e-9), 1, UNLIMITED))
+        return np.int32(
+            np.clip(self._left(is_finishing) / max(self._round_time, 1e-9), 1, UNLIMITED)
+        )
 
     def is_up(self, *, to_widen: bool = False) -> bool:
         """Whether it is too late for another generation, or for compiling a wider one."""
-        return self._left(False) < self._round_time + to_widen * (self._compile_time + 3 * self._round_time)
+        return self._left(False) < self._round_time + to_widen * (
+            self._compile_time + 3 * self._round_time
+        )
 
 
 def run(
@@ -110,19 +114,23 @@ def run(
     clock, ran_out = _Clock(max_time), False
     clock.calibrate(state, problem, settings, design)
     hidden = None if progress is None else not progress
-    with tqdm(desc="GAKREM", unit=" generations", disable=hidden, delay=0 if progress else 1, leave=False) as bar:
+    with tqdm(
+        desc="GAKREM", unit=" generations", disable=hidden, delay=0 if progress else 1, leave=False
+    ) as bar:
         phase = SEEDING
         while phase != DONE:
             settings = settings._replace(max_rounds=clock.rounds(phase == FINISHING))
             state = evolution.step(state, problem, settings, design)
             phase, generation = int(state.phase), int(state.evolution.generation)
-            k, top = np.asarray(state.history.n_components)[generation - 1], int(settings.max_components)
-            bar.set_postfix_str(f"best k = {k} of 1..{top}", refresh=False)
+            leaders = np.asarray(state.history.n_components)[:generation][-2:]
+            top = int(settings.max_components)
+            bar.set_postfix_str(f"best k = {leaders[-1]}, searching up to {top}", refresh=False)
             bar.update()
             if phase == DONE:
                 continue
             may_go_on = phase != SEEDING and top < limit and generation < design.max_generations
-            widens = may_go_on and k >= top - max(2, top // 8)
+            # Widening compiles, so a leader has to stay near the top for two generations.
+            widens = may_go_on and leaders.min() >= top - max(2, top // 8)
             if (widens or phase != FINISHING) and clock.is_up(to_widen=widens):
                 phase, ran_out = FINISHING, True
                 state = state._replace(phase=np.asarray(FINISHING, np.int32))

@@ -66,11 +66,15 @@ class MixtureEstimator(DensityMixin, BaseEstimator):
         parts = (self.weights_, (self.means_ - origin) / scale, covariances)
         return Mixture(*map(padded, parts)), origin, scale
 
-    def _map_rows(self, function: Callable[[Array], Array], X: np.ndarray, n_slots: int = 0) -> np.ndarray:
+    def _map_rows(
+        self, function: Callable[[Array], Array], X: np.ndarray, n_slots: int = 0
+    ) -> np.ndarray:
         mixture, origin, scale = self._standardised(n_slots)
         chunks = [X[start : start + _CHUNK_ROWS] for start in range(0, len(X), _CHUNK_ROWS)]
         results = [_map_logits(function, mixture, tables.pad(c, origin, scale)) for c in chunks]
-        return np.concatenate([np.asarray(r)[: len(c)] for r, c in zip(results, chunks, strict=True)])
+        return np.concatenate(
+            [np.asarray(r)[: len(c)] for r, c in zip(results, chunks, strict=True)]
+        )
 
     def _labels(self, X: np.ndarray, n_slots: int = 0) -> np.ndarray:
         return self._map_rows(_label, X, n_slots).astype(np.int64)
@@ -103,7 +107,9 @@ class MixtureEstimator(DensityMixin, BaseEstimator):
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """The weighted mean log-density of the rows."""
         densities = self.score_samples(X)
-        return float(np.average(densities, weights=tables.validate_weights(sample_weight, len(densities))))
+        return float(
+            np.average(densities, weights=tables.validate_weights(sample_weight, len(densities)))
+        )
 
     def _criterion(self, criterion: criteria.Criterion, X: Any, sample_weight: Any) -> float:
         X = self._validated(X)

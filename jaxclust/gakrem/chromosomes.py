@@ -125,7 +125,9 @@ def breed(
     """Cross two chromosomes at one point of the paper's bit string, then perhaps flip a bit."""
     k = len(mother)
     cut = below(draws.one(), n_pool)
-    genes = jnp.concatenate([jnp.where(mother < cut, mother, -1), jnp.where(father >= cut, father, -1)])
+    genes = jnp.concatenate(
+        [jnp.where(mother < cut, mother, -1), jnp.where(father >= cut, father, -1)]
+    )
     mutates, adds = draws.one() < MUTATION_PROBABILITY, draws.one() < 0.5
     size = jnp.sum(genes >= 0, dtype=jnp.int32) + jnp.where(mutates, jnp.where(adds, 1, -1), 0)
     # In random order, so that a cut drops genes at random. New rows fill whatever is short.

@@ -67,7 +67,9 @@ def init(n_columns: int, dtype: Any, design: Design) -> State:
     )
 
 
-def _spread_starts(state: State, problem: Problem, settings: Settings, design: Design) -> tuple[Array, Array, Array]:
+def _spread_starts(
+    state: State, problem: Problem, settings: Settings, design: Design
+) -> tuple[Array, Array, Array]:
     """Slots in use, model and view for a generation of starts. Together they cover the range."""
     size = design.population_size
     index = jnp.arange(size, dtype=jnp.int32) * N_SEEDINGS + state.n_seedings
@@ -83,7 +85,12 @@ def _spread_starts(state: State, problem: Problem, settings: Settings, design: D
 
 
 def _vary_inheriting(
-    population: Population, key: Array, state: State, problem: Problem, settings: Settings, design: Design
+    population: Population,
+    key: Array,
+    state: State,
+    problem: Problem,
+    settings: Settings,
+    design: Design,
 ) -> Member:
     k, size = design.n_slots, design.population_size
     n_trials = seeding.n_trials(k)
@@ -93,7 +100,9 @@ def _vary_inheriting(
     def seed() -> tuple[Mixture, Array]:
         used, model, view = _spread_starts(state, problem, settings, design)
         draws = numbers[:, : k * n_trials].reshape(size, k, n_trials)
-        return starts.plus_plus(problem.sample, problem.views[view], used, draws, design.is_diagonal), model
+        return starts.plus_plus(
+            problem.sample, problem.views[view], used, draws, design.is_diagonal
+        ), model
 
     def breed_one(row: Array, mother: Member, father: Member) -> tuple[Mixture, Array]:
         parents = (moves.Parent(m.trial.moments, m.trial.scored, m.model) for m in (mother, father))
@@ -116,7 +125,12 @@ def _vary_inheriting(
 
 
 def _vary_published(
-    population: Population, key: Array, state: State, problem: Problem, settings: Settings, design: Design
+    population: Population,
+    key: Array,
+    state: State,
+    problem: Problem,
+    settings: Settings,
+    design: Design,
 ) -> Member:
     k, n_pool = design.n_slots, len(problem.sample)
     numbers = uniform(key, (design.population_size, 3 * k + 5), problem.scale.dtype)
@@ -207,9 +221,11 @@ def step(state: State, problem: Problem, settings: Settings, design: Design) -> 
 
 def _next_phase(state: State, k: Array, settings: Settings, design: Design) -> Array:
     # More components leave more places where a better child could be hiding.
-    usual = _PUBLISHED_PATIENCE if design.published else 4 + k // 4
+    usual = _PUBLISHED_PATIENCE if design.published else 4 + k // 8
     patience = jnp.where(settings.patience > 0, settings.patience, usual)
     is_over = state.evolution.stalled >= patience
     is_over |= state.evolution.generation >= design.max_generations
     phase = jnp.where(state.n_seedings < N_SEEDINGS, SEEDING, BREEDING)
-    return jnp.where(state.phase == FINISHING, DONE, jnp.where(is_over, FINISHING, phase)).astype("i4")
+    return jnp.where(state.phase == FINISHING, DONE, jnp.where(is_over, FINISHING, phase)).astype(
+        "i4"
+    )

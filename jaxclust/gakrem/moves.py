@@ -55,6 +55,11 @@ def _distances(scored: Factored, points: Float[Array, "n d"]) -> Float[Array, "k
     return jnp.sum((whitened - times(scored.whiteners, means, False)[..., None]) ** 2, axis=1)
 
 
+def _log_volumes(scored: Factored) -> Float[Array, " k"]:
+    """The logarithm of each component's volume, up to a constant."""
+    return jnp.log(scored.mixture.weights) - scored.log_heights
+
+
 def _cross(draws: Draws, mother: Mixture, father: Mixture) -> Mixture:
     """Take the mother's components on one side of a random plane, and the father's on the other."""
     k, d = mother.means.shape
@@ -79,7 +84,10 @@ def _remove(draws: Draws, parent: Parent, boldness: Array) -> Mixture:
     weights, k = moments.weights, len(moments.weights)
     distances = _distances(parent.scored, moments.means)
     joint = ratio(weights[:, None] * weights[None], weights[:, None] + weights[None])
-    costs = jnp.log(joint * (0.1 + jnp.minimum(distances, distances.T)))
+    # A tight component inside a wide one is near it, but much would be lost in merging them.
+    volumes = _log_volumes(parent.scored)
+    mismatch = (volumes[:, None] - volumes[None]) ** 2 / moments.means.shape[-1]
+    costs = jnp.log(joint * (0.1 + jnp.minimum(distances, distances.T) + mismatch))
     costs -= boldness * (draws.gumbel(k)[:, None] + 0.3 * draws.gumbel(k)[None])
     pair = jnp.argmin(jnp.where((joint > 0) & ~jnp.eye(k, dtype=bool), costs, jnp.inf))
     first, second = pair // k, pair % k
@@ -109,7 +117,9 @@ def _split(draws: Draws, whole: Mixture, whitener: Array, units: Array) -> tuple
     direction = ratio(direction, jnp.max(jnp.abs(direction)))
     spread = times(covariance, direction, is_diagonal)
     is_concentric = kind > 0.8
-    offset = jnp.where(is_concentric, 0, 0.85) * ratio(spread, jnp.sqrt(jnp.abs(jnp.sum(spread * direction))))
+    offset = jnp.where(is_concentric, 0, 0.85) * ratio(
+        spread, jnp.sqrt(jnp.abs(jnp.sum(spread * direction)))
+    )
     covariance -= outer(offset, offset, is_diagonal)
     contrast = jnp.where(is_concentric, 0.7, 0)
     return (
@@ -135,8 +145,7 @@ def _add(
     k, d = moments.means.shape
     # The component that a merge has just made is not split again.
     untouched = (moments.weights > 0) & (moments.weights == parent.moments.weights)
-    log_weights = jnp.log(parent.scored.mixture.weights)
-    need = log_weights + 2 / d * (log_weights - parent.scored.log_heights)
+    need = jnp.log(moments.weights) + 2 / d * _log_volumes(parent.scored)
     need = jnp.where(untouched, need + boldness * draws.gumbel(k), -jnp.inf)
     slot = jnp.where(jnp.any(untouched), jnp.argmax(need), jnp.argmax(moments.weights))
     whole = take(moments, slot)

@@ -14,6 +14,8 @@ from jaxclust.mixture import guard, models, trial
 from jaxclust.mixture.trial import Trial
 
 N_FINALISTS = 3
+# With nearly a component for each row, a shared covariance would collapse too.
+_ROWS_PER_COMPONENT = 3
 # In total log-likelihood: the gain for each step at which EM stops, in the search and at its end.
 _SEARCH_GAIN, _FINAL_GAIN = 0.02, 2e-4
 _SEARCH_ROUNDS, _FINAL_ROUNDS = 20, 400
@@ -31,6 +33,7 @@ class _Entrant(NamedTuple):
     trial: Trial
     model: Array
     n_rounds: Array
+    is_exact: Array
 
 
 def score(records: Record, problem: Problem, design: Design) -> Array:
@@ -45,10 +48,14 @@ def simplest_model(design: Design, n_columns: int) -> int:
     return sizes.index(min(sizes))
 
 
-def is_eligible(tried: Trial, model: Array, problem: Problem, settings: Settings, design: Design) -> Array:
+def is_eligible(
+    tried: Trial, model: Array, problem: Problem, settings: Settings, design: Design
+) -> Array:
     """Whether each candidate may win: sound, within range, and with rows enough to estimate."""
     k, d = tried.scored.mixture.n_components, len(problem.scale)
-    needed = k - 1 + guard.rows_needed(models.look_up(design.names, model), d)
+    needed = _ROWS_PER_COMPONENT * (k - 1) + guard.rows_needed(
+        models.look_up(design.names, model), d
+    )
     is_fallback = (k == settings.min_components) & (model == simplest_model(design, d))
     has_rows = (needed.astype(problem.scale.dtype) <= problem.limits.n_rows) | is_fallback
     in_range = (k >= settings.min_components) & (k <= settings.max_components)
@@ -61,7 +68,12 @@ def final_tolerance(problem: Problem) -> Array:
 
 
 def develop(
-    brood: Population, is_final: Array, bar: Array, problem: Problem, settings: Settings, design: Design
+    brood: Population,
+    is_final: Array,
+    bar: Array,
+    problem: Problem,
+    settings: Settings,
+    design: Design,
 ) -> Population:
     """Give each child a round of EM, and more while it is foreseen to beat ``bar`` and its kin.
 
@@ -83,6 +95,9 @@ def develop(
         may_win &= jnp.isfinite(real)
         return jnp.where(may_win, real, jnp.inf), jnp.where(may_win, jnp.fmin(real, hoped), jnp.inf)
 
+    def has_finished(entrants: _Entrant) -> Array:
+        return entrants.trial.has_converged(tol) | (entrants.n_rounds >= most_rounds)
+
     def review(entrants: _Entrant) -> tuple[Array, Array]:
         real, hoped = costs(entrants)
         if design.published:
@@ -90,17 +105,22 @@ def develop(
         else:
             is_finalist = is_final & (jnp.sum(real[None] < real[:, None], axis=1) < N_FINALISTS)
             contends = is_finalist | (hoped <= jnp.minimum(bar, jnp.min(real)))
-        has_finished = entrants.trial.has_converged(tol) | (entrants.n_rounds >= most_rounds)
-        goes_on = contends & jnp.isfinite(real) & ((entrants.n_rounds == 0) | ~has_finished)
+        is_running = ~has_finished(entrants)
+        goes_on = contends & jnp.isfinite(real) & (is_running | (is_final & ~entrants.is_exact))
         is_new = is_alive & (entrants.trial.n_steps == 0)
-        return is_new | goes_on, jnp.where(is_new, -jnp.inf, jnp.where(is_final, real, hoped))
+        order = jnp.where(is_running, jnp.where(is_final, real, hoped), jnp.inf)
+        return is_new | goes_on, jnp.where(is_new, -jnp.inf, order)
 
     def advance(block: _Entrant) -> _Entrant:
         model = models.look_up(design.names, block.model)
-        tried = trial.advance(block.trial, model, problem.rows, problem.limits, exact=is_final)
-        return _Entrant(tried, block.model, block.n_rounds + 1)
+        # Finalists converge in the fast form, and then take a last round in the exact one.
+        exact = is_final & has_finished(block)[0]
+        tried = trial.advance(block.trial, model, problem.rows, problem.limits, exact)
+        return _Entrant(tried, block.model, block.n_rounds + 1, jnp.full(len(block.model), exact))
 
-    entrants = _Entrant(members.trial, members.model, jnp.zeros_like(members.model))
+    entrants = _Entrant(
+        members.trial, members.model, jnp.zeros_like(members.model), jnp.zeros_like(is_alive)
+    )
     entrants = race(entrants, advance, review, design.block(problem), settings.max_rounds)
     members = members._replace(trial=entrants.trial)
     return Population(members, costs(entrants)[0], niches(members, design))

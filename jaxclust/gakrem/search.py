@@ -64,7 +64,9 @@ def report(state: evolution.State, problem: Problem, design: Design) -> GakremFi
         likelihood = records.log_likelihood - jnp.sum(jnp.log(problem.scale))
         score = racing.score(records._replace(log_likelihood=likelihood), problem, design)
         floats = (score, likelihood, records.uncertainty)
-        return Scores(*(jnp.where(records.n_components > 0, a, jnp.nan) for a in floats), *records[2:])
+        return Scores(
+            *(jnp.where(records.n_components > 0, a, jnp.nan) for a in floats), *records[2:]
+        )
 
     population = state.evolution.population
     winner = tiling.take(population.members.trial, slice(1))
@@ -132,7 +134,9 @@ def fit(
 
 
 @functools.partial(jax.jit, static_argnames="design")
-def _fit(key: Array, X: Array, weights: Array | None, settings: Settings, design: Design) -> GakremFit:
+def _fit(
+    key: Array, X: Array, weights: Array | None, settings: Settings, design: Design
+) -> GakremFit:
     problem = prepare(key, X, weights, design)
     state = lax.while_loop(
         lambda state: state.phase != evolution.DONE,

@@ -54,7 +54,7 @@ def memberships(centers: Centers, x: Array, weights: Array) -> Float[Array, "k b
 
 def with_ones(x: Float[Array, "columns rows"]) -> Float[Array, "1+columns rows"]:
     """The features ``[1, x]``, whose product with memberships is counts and sums."""
-    return jnp.concatenate([jnp.ones_like(x[:1]), x])
+    return jnp.pad(x, [(1, 0), (0, 0)], constant_values=1)
 
 
 def step(centers: Centers, rows: Rows) -> Centers:

@@ -82,7 +82,9 @@ def _fit(
     table = standardise(X, weights, one_scale=True)
     plan = tiling.plan(len(X), n_init, k, X.shape[1], tile_bytes=tile_bytes)
     # Rows of weight 0 get a label too, so they keep their values here.
-    tiled = tiling.tile(((X - table.origin[None]) / table.scale[None], table.weights), plan.tile_rows)
+    tiled = tiling.tile(
+        ((X - table.origin[None]) / table.scale[None], table.weights), plan.tile_rows
+    )
     rows = tiling.Rows((jnp.where(tiled.tiles[1][:, None] > 0, tiled.tiles[0], 0), tiled.tiles[1]))
 
     sample, numbers = seeding.draw(key, table, n_init, k)

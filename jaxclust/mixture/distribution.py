@@ -89,4 +89,6 @@ def sample_with_labels(key: Array, mixture: Mixture, n: int) -> tuple[Array, Arr
     def colour(block: tuple[Array, Array]) -> Array:
         return means[block[0]] + times(roots[block[0]], block[1], mixture.is_diagonal)
 
-    return tiling.map_blocks(colour, (labels, noise), tiling.plan(n, 1, roots[0].size).tile_rows), labels
+    return tiling.map_blocks(
+        colour, (labels, noise), tiling.plan(n, 1, roots[0].size).tile_rows
+    ), labels

@@ -49,6 +49,14 @@ def _n_features(n_columns: int, is_diagonal: bool) -> int:
     return 1 + n_columns + (n_columns if is_diagonal else n_columns * (n_columns + 1) // 2)
 
 
+def _features(x: Float[Array, "d rows"], is_diagonal: bool) -> Float[Array, "features rows"]:
+    """``[1, x, x²]`` or ``[1, x, upper triangle of x xᵀ]``. Gathering beats concatenating."""
+    left, right = np.triu_indices(len(x) + 1)
+    needed = (left == 0) | (left == right) | (not is_diagonal)
+    padded = with_ones(x)
+    return padded[left[needed]] * padded[right[needed]]
+
+
 def _raw_pays(n_components: int, n_columns: int, is_diagonal: bool) -> bool:
     """Whether a block has enough components to repay making the features."""
     return is_diagonal or 4 * n_components >= n_columns and n_columns <= 128
@@ -61,7 +69,9 @@ def plan(
     n_rows, n_columns = shape
     # The centred form holds a number for every column too, but only memory, not cache, limits it.
     per_candidate = k * -(-n_columns // 16)
-    return tiling.plan(n_rows, n_candidates, per_candidate, _n_features(n_columns, is_diagonal) // 2, **options)  # type: ignore[arg-type]
+    return tiling.plan(
+        n_rows, n_candidates, per_candidate, _n_features(n_columns, is_diagonal) // 2, **options
+    )  # type: ignore[arg-type]
 
 
 def swap(block: T) -> T:
@@ -79,9 +89,11 @@ def softmax_parts(logits: Float[Array, "k ... rows"]) -> tuple[Array, Array, Arr
 def _responsibilities(logits: Array, weights: Array) -> tuple[Array, tuple[Array, ...]]:
     """Weighted responsibilities, and each candidate's sums of log-likelihood and uncertainty."""
     largest, exponentials, total = softmax_parts(logits)
-    uncertainty = jnp.log(total)
+    # XLA would redo the sum for each of its uses, but it keeps the result of a division.
+    inverse = 1 / total
+    uncertainty = -jnp.log(inverse)
     scores = tuple(jnp.sum(a * weights[None], -1) for a in (largest + uncertainty, uncertainty))
-    return exponentials * lax.optimization_barrier(weights[None] / total)[None], scores
+    return exponentials * (weights[None] * inverse)[None], scores
 
 
 def centred_logits(factored: Factored) -> Callable[[Array], Array]:
@@ -132,7 +144,7 @@ def centred_pass(
             sums = jnp.stack([jnp.sum(weighted, -1), jnp.sum(weighted * deviations, -1)], axis=-1)
         else:
             sums = product("ikbt,ft->ikbf", weighted, with_ones(x))
-        return jnp.sum(shares, axis=-1), sums, extra
+        return product("kbt,ft->kbf", shares, with_ones(x[:1]))[..., 0], sums, extra
 
     counts, sums, extra = fold(statistics, rows)
     sums = jnp.moveaxis(sums, 0, -2)
@@ -170,8 +182,12 @@ def _raw(factored: Factored, precisions: Array, rows: Rows) -> Expectation:
 
     def statistics(tile: tuple[Array, Array]) -> tuple[Array, tuple[Array, ...]]:
         x, weights = tile
-        features = jnp.concatenate([with_ones(x), x * x if is_diagonal else x[left] * x[right]])
+        features = _features(x, is_diagonal)
         shares, scores = _responsibilities(product("kbf,ft->kbt", coefficients, features), weights)
+        if factored.mixture.weights.size < len(features):
+            # A product runs faster with its longer side first.
+            sums = product("ft,ct->fc", features, shares.reshape(-1, len(weights)))
+            return sums.T.reshape(coefficients.shape), scores
         return product("kbt,ft->kbf", shares, features), scores
 
     sums, scores = fold(statistics, rows)
@@ -181,13 +197,17 @@ def _raw(factored: Factored, precisions: Array, rows: Rows) -> Expectation:
         position[left, right] = position[right, left] = np.arange(len(left))
         seconds = seconds[..., position]
     scores = tuple(score / jnp.sum(counts[:, 0]) for score in scores)
-    return Expectation(_moments(counts, firsts, seconds, jnp.zeros_like(means)), scores[0], scores[1])
+    return Expectation(
+        _moments(counts, firsts, seconds, jnp.zeros_like(means)), scores[0], scores[1]
+    )
 
 
 def expect(factored: Factored, rows: Rows, exact: Array | bool = False) -> Expectation:
     """Score a block of mixtures, and gather their next moments. ``exact`` bars the raw form."""
     mixture = factored.mixture
-    if exact is True or not _raw_pays(mixture.weights.size, mixture.means.shape[-1], mixture.is_diagonal):
+    if exact is True or not _raw_pays(
+        mixture.weights.size, mixture.means.shape[-1], mixture.is_diagonal
+    ):
         return _centred(factored, mixture.means, rows)
     allowed = _RAW_ERROR / jnp.finfo(mixture.means.dtype).eps
     precisions = factored.whiteners**2 if mixture.is_diagonal else gram(factored.whiteners)

@@ -29,7 +29,9 @@ class Factored(NamedTuple):
         heights = jnp.sum(jnp.log(roots), axis=-1) - 0.5 * means.shape[-1] * jnp.log(2 * jnp.pi)
         # Finite, so that it can pass through a product and a gradient.
         lowest = jnp.finfo(weights.dtype).min / 4
-        return jnp.where(weights == 0, lowest, heights + jnp.log(jnp.where(weights == 0, 1, weights)))
+        return jnp.where(
+            weights == 0, lowest, heights + jnp.log(jnp.where(weights == 0, 1, weights))
+        )
 
 
 Column = Callable[[Array], Array]
@@ -66,7 +68,9 @@ def factor(mixture: Mixture, repair: Repair) -> tuple[Factored, Array]:
         work, found, pivots = state
 
         def column(array: Array, axis: int = -1) -> Array:
-            return lax.dynamic_slice_in_dim(array, j, 1, axis % array.ndim, allow_negative_indices=False)
+            return lax.dynamic_slice_in_dim(
+                array, j, 1, axis % array.ndim, allow_negative_indices=False
+            )
 
         row = column(work, -2)[..., 0, :]
         pivot = repair(column(row), column)

@@ -57,7 +57,9 @@ def measure(table: Table) -> Limits:
     n_rows = jnp.maximum(table.total_weight, jnp.sum(weights > 0, dtype=values.dtype))
     present = weights[:, None] > 0
     if len(values) > _MOST_ROWS:
-        chosen = spread_rows(present[:, 0].astype(values.dtype), jnp.full(_MOST_ROWS, 0.5, values.dtype))
+        chosen = spread_rows(
+            present[:, 0].astype(values.dtype), jnp.full(_MOST_ROWS, 0.5, values.dtype)
+        )
         values, present = values[chosen], present[chosen]
     # Absent rows are 0, as is the origin, which is a value of every column: they add no step.
     ordered = jnp.sort(values, axis=0, stable=False)
@@ -111,15 +113,21 @@ def maximise(moments: Mixture, model: Model, limits: Limits) -> tuple[Factored, 
         return jnp.where((model.shape == IDENTITY)[:, None, None], strictest, variances)
 
     grid, noise = limits.grid[None, None], rounding_noise(mixture)
-    redundant = for_each(model.orientation == IDENTITY, jnp.zeros_like(limits.grid), limits.redundant)
+    redundant = for_each(
+        model.orientation == IDENTITY, jnp.zeros_like(limits.grid), limits.redundant
+    )
     least = jnp.finfo(dtype).eps ** 2 * jnp.where(grid == 0, 1, jnp.finfo(dtype).eps)
-    floor = round_up(jnp.maximum(jnp.maximum(_GRID_FLOOR * grid, redundant), jnp.maximum(noise, least)))
+    floor = round_up(
+        jnp.maximum(jnp.maximum(_GRID_FLOOR * grid, redundant), jnp.maximum(noise, least))
+    )
     tied_below = round_up(jnp.maximum(_TIED_BELOW * grid, noise))
 
     def loans(found: Array, column: Column) -> Array:
         shared = jnp.sum(weights[..., None] * found, axis=1, keepdims=True)
         return jnp.where(found <= column(tied_below), shared, found)
 
-    factored, found = factor(mixture, lambda v, column: jnp.maximum(loans(v, column), column(floor)))
+    factored, found = factor(
+        mixture, lambda v, column: jnp.maximum(loans(v, column), column(floor))
+    )
     is_tied = jnp.any(loans(found, lambda array: array) > jnp.maximum(found, floor), axis=-1)
     return factored, jnp.sum((too_few | is_tied) & (weights > 0), axis=-1, dtype=jnp.int32)

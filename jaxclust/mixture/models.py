@@ -58,7 +58,10 @@ def look_up(names: Sequence[str], index: Any) -> Model:
     codes = np.array([MODELS[name] for name in names], np.int32).T
     # A part that all the models share stays a constant, which lets XLA drop the other cases.
     return Model(
-        *(xp.asarray(part)[index] if np.ptp(part) else xp.full_like(index, part[0]) for part in codes)
+        *(
+            xp.asarray(part)[index] if np.ptp(part) else xp.full_like(index, part[0])
+            for part in codes
+        )
     )
 
 

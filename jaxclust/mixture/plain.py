@@ -74,7 +74,9 @@ def _em(
     # Subtracting the origin first is exact for data that is far from zero.
     starts = starts._replace(means=starts.means - table.origin[None, None])
     starts = rescale(starts, 1 / table.scale, jnp.zeros_like(table.origin))
-    plan = expectation.plan(X.shape, *starts.weights.shape, starts.is_diagonal, tile_bytes=tile_bytes)
+    plan = expectation.plan(
+        X.shape, *starts.weights.shape, starts.is_diagonal, tile_bytes=tile_bytes
+    )
     rows = tiling.tile((table.values, table.weights), plan.tile_rows)
     ridge = from_variances((reg_covar / table.scale**2)[None, None], starts.is_diagonal)
 

@@ -1,0 +1,1 @@
+"""Benchmarks: jaxclust and its peers, side by side."""
