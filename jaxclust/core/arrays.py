@@ -2,13 +2,20 @@
 
 import functools
 from collections.abc import Callable
+from typing import Any, cast
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 _MOST_UNROLLED = 16
 _LONGEST_CHAIN = 48
 _TINY_MATRIX = 8
+
+
+def blank(shape: int | tuple[int, ...], dtype: Any = np.int32, value: float = 0) -> Array:
+    """A constant array for a first state. It is NumPy's, since JAX would compile to make one."""
+    return cast(Array, np.full(shape, value, dtype))
 
 
 def product(subscripts: str, left: Array, right: Array) -> Array:

@@ -35,7 +35,7 @@ class Table(NamedTuple):
 
 
 def standardise(X: Array, weights: Array | None, *, one_scale: bool = False) -> Table:
-    """Centre and scale ``X``: by column, or with ``one_scale`` so that distances keep their ratios."""
+    """Centre and scale ``X``: by column, or with ``one_scale`` so that shapes are kept."""
     if weights is None:
         weights = jnp.ones(len(X), X.dtype)
         typical = X[:: -(-len(X) // _MEDIAN_ROWS)]
@@ -44,8 +44,8 @@ def standardise(X: Array, weights: Array | None, *, one_scale: bool = False) -> 
     total_weight = jnp.sum(weights)
     weights = weights / jnp.max(weights)
     origin = jnp.sort(typical, axis=0, stable=False)[len(typical) // 2]
-    centred = jnp.where(weights[:, None] > 0, X - origin, 0)
+    centred = jnp.where(weights[:, None] > 0, X - origin[None], 0)
     scale = jnp.sum(weights[:, None] * jnp.abs(centred), axis=0) / jnp.sum(weights)
     common = jnp.where(jnp.max(scale) > 0, jnp.mean(scale), 1)
     scale = jnp.where((scale > 0) & (not one_scale), scale, common)
-    return Table(centred / scale, weights, origin, scale, total_weight)
+    return Table(centred / scale[None], weights, origin, scale, total_weight)

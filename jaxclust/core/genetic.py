@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array
 from jaxtyping import Float, Int
 
+from jaxclust.core.arrays import blank
 from jaxclust.core.tiling import take
 
 
@@ -34,8 +35,8 @@ class State(NamedTuple):
 def init(placeholders: Any, dtype: Any) -> State:
     """A state with no living member. ``placeholders`` give the members' shapes and number."""
     size = len(jax.tree.leaves(placeholders)[0])
-    population = Population(placeholders, np.full(size, np.inf, dtype), np.zeros(size, np.int32))
-    return State(population, np.zeros((), np.int32), np.zeros((), np.int32))
+    population = Population(placeholders, blank(size, dtype, np.inf), blank(size))
+    return State(population, blank(()), blank(()))
 
 
 def step(

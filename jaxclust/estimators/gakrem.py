@@ -97,7 +97,7 @@ class GAKREM(MixtureEstimator):
     @classmethod
     def as_published(cls, **options: Any) -> Self:
         """The paper's algorithm: chromosomes of rows, five EM steps, ``E - ln k``, and k from 2."""
-        paper = {
+        paper: dict[str, Any] = {
             "algorithm": "published",
             "criterion": "log_k",
             "covariance_type": "full",

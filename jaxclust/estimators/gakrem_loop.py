@@ -107,7 +107,7 @@ def run(
     progress: bool | None,
 ) -> Outcome:
     """Search until nothing improves, doubling the range of k while the leader is near its top."""
-    limit = min(cap or UNLIMITED, np.count_nonzero(table.weights))
+    limit = min(cap or UNLIMITED, int(np.count_nonzero(table.weights)))
     X, weights = jax.device_put((table.X, table.weights))
     problem = prepare(key, X, weights, design)
     state = _blank_state(problem, design)
@@ -130,7 +130,7 @@ def run(
                 continue
             may_go_on = phase != SEEDING and top < limit and generation < design.max_generations
             # Widening compiles, so a leader has to stay near the top for two generations.
-            widens = may_go_on and leaders.min() >= top - max(2, top // 8)
+            widens = may_go_on and int(leaders.min()) >= top - max(2, top // 8)
             if (widens or phase != FINISHING) and clock.is_up(to_widen=widens):
                 phase, ran_out = FINISHING, True
                 state = state._replace(phase=np.asarray(FINISHING, np.int32))

@@ -15,7 +15,7 @@ _MEDIAN_ROWS = 1024
 
 
 class Padded(NamedTuple):
-    """A table for the device, padded with rows of weight 0. The user's is ``X * scale + origin``."""
+    """A table for the device, padded with weight 0. The user's is ``X * scale + origin``."""
 
     X: np.ndarray
     weights: np.ndarray

@@ -98,7 +98,7 @@ def _evaluate(
     table = standardise(X, weights)
     limits = guard.measure(table)
     is_diagonal = models.axis_aligned([name])
-    plan = expectation.plan(X.shape, *chromosomes.shape, is_diagonal, tile_bytes=tile_bytes)
+    plan = expectation.plan(X.shape, chromosomes.shape, is_diagonal, tile_bytes=tile_bytes)
     rows = tiling.tile((table.values, table.weights), plan.tile_rows)
 
     def score(block: Array) -> Evaluation:

@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxclust.core import genetic, tiling
+from jaxclust.core.arrays import blank
 from jaxclust.core.genetic import Population
 from jaxclust.core.sampling import Draws, below, uniform
 from jaxclust.gakrem import chromosomes, moves, racing, scoring
@@ -47,21 +48,21 @@ class State(NamedTuple):
 
 
 def init(n_columns: int, dtype: Any, design: Design) -> State:
-    """The state before the first generation, in NumPy arrays, which cost no compilation."""
+    """The state before the first generation."""
     shape = (design.population_size, design.n_slots)
-    means = np.zeros((*shape, n_columns), dtype)
-    covariances = means if design.is_diagonal else np.zeros((*means.shape, n_columns), dtype)
-    blank: Any = Mixture(*(np.zeros(shape, dtype), means, covariances))
-    tried = jax.tree.map(lambda a: np.zeros(a.shape, a.dtype), jax.eval_shape(trial.begin, blank))
-    genes = np.full(shape, -1, np.int32) if design.published else None
+    means = blank((*shape, n_columns), dtype)
+    covariances = means if design.is_diagonal else blank((*means.shape, n_columns), dtype)
+    empty = Mixture(blank(shape, dtype), means, covariances)
+    tried = jax.tree.map(lambda a: blank(a.shape, a.dtype), jax.eval_shape(trial.begin, empty))
+    genes = blank(shape, value=-1) if design.published else None
 
     def records(size: int) -> Record:
-        return Record(*(np.zeros(size, kind) for kind in (dtype, dtype, np.int32, np.int32)))
+        return Record(*(blank(size, kind) for kind in (dtype, dtype, np.int32, np.int32)))
 
     return State(
-        genetic.init(Member(tried, np.zeros(shape[0], np.int32), genes), dtype),
-        np.asarray(SEEDING, np.int32),
-        np.zeros((), np.int32),
+        genetic.init(Member(tried, blank(shape[0]), genes), dtype),
+        blank((), value=SEEDING),
+        blank(()),
         records(design.n_slots * len(design.names)),
         records(design.max_generations + 1),
     )

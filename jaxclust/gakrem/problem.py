@@ -64,12 +64,12 @@ class Design:
         """Whether the search holds variances only."""
         return models.axis_aligned(self.names)
 
-    def plan(self, shape: tuple[int, int]) -> tiling.Plan:
+    def plan(self, shape: tuple[int, ...]) -> tiling.Plan:
         """The tiles and blocks for a table of this shape."""
         # Small blocks let the race drop losers early; a GPU would rather be full.
         block = min(4, self.population_size) if tiling.on_cpu() else self.population_size
         return expectation.plan(
-            shape, block, self.n_slots, self.is_diagonal, tile_bytes=self.tile_bytes, min_tiles=8
+            shape, (block, self.n_slots), self.is_diagonal, tile_bytes=self.tile_bytes, min_tiles=8
         )
 
     def block(self, problem: "Problem") -> int:

@@ -64,9 +64,8 @@ def report(state: evolution.State, problem: Problem, design: Design) -> GakremFi
         likelihood = records.log_likelihood - jnp.sum(jnp.log(problem.scale))
         score = racing.score(records._replace(log_likelihood=likelihood), problem, design)
         floats = (score, likelihood, records.uncertainty)
-        return Scores(
-            *(jnp.where(records.n_components > 0, a, jnp.nan) for a in floats), *records[2:]
-        )
+        masked = (jnp.where(records.n_components > 0, a, jnp.nan) for a in floats)
+        return Scores._make([*masked, records.n_components, records.model])
 
     population = state.evolution.population
     winner = tiling.take(population.members.trial, slice(1))

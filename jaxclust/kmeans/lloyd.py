@@ -32,7 +32,7 @@ def _distances(centers: Centers, x: Float[Array, "columns rows"]) -> Float[Array
     points = jnp.swapaxes(centers.points, 0, 1)
     barred = jnp.where(centers.used.T, 0, jnp.inf).astype(x.dtype)
     if centers.metric is None and len(x) <= _MOST_DIRECT_COLUMNS:
-        squares = ((points[..., j, None] - x[j]) ** 2 for j in range(len(x)))
+        squares = ((points[..., j, None] - x[j][None, None]) ** 2 for j in range(len(x)))
         return lax.optimization_barrier(sum(squares, barred[..., None]))
     mapped = points
     if centers.metric is not None:

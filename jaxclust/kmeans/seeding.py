@@ -26,7 +26,7 @@ def sample_size(n_centers: int) -> int:
 def draw(
     key: Array, table: Table, n_starts: int, k: int
 ) -> tuple[Float[Array, "sample columns"], Float[Array, "starts k trials"]]:
-    """A seeding sample, drawn by weight so that it needs none, and the numbers for ``plus_plus``."""
+    """A seeding sample, drawn by weight so that it needs none, and numbers for ``plus_plus``."""
     size = sample_size(k)
     numbers = uniform(key, (size + n_starts * k * n_trials(k),), table.values.dtype)
     sample = table.values[spread_rows(table.weights, numbers[:size])]

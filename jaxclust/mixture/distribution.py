@@ -22,7 +22,8 @@ def map_logits(function: Callable[[Array], T], mixture: Mixture, X: Array) -> T:
     # An origin taken from the mixture keeps each row's result apart from the other rows.
     origin = lax.stop_gradient(mixture.means[jnp.argmax(mixture.weights)])[None]
     centred = blank_unused(mixture._replace(means=mixture.means - origin))
-    factored = factor_above(tiling.take(centred, (slice(None), None)), jnp.finfo(X.dtype).tiny)
+    tiny = float(jnp.finfo(X.dtype).tiny)
+    factored = factor_above(tiling.take(centred, (slice(None), None)), tiny)
     logits = expectation.centred_logits(factored)
     plan = tiling.plan(len(X), 1, mixture.means.size)
     rows = tiling.tile(X - origin, plan.tile_rows)

@@ -9,7 +9,7 @@ Inside a tile, arrays are laid out ``[component, candidate, row]``.
 """
 
 from collections.abc import Callable
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -59,19 +59,19 @@ def _features(x: Float[Array, "d rows"], is_diagonal: bool) -> Float[Array, "fea
 
 def _raw_pays(n_components: int, n_columns: int, is_diagonal: bool) -> bool:
     """Whether a block has enough components to repay making the features."""
-    return is_diagonal or 4 * n_components >= n_columns and n_columns <= 128
+    return is_diagonal or (4 * n_components >= n_columns and n_columns <= 128)
 
 
 def plan(
-    shape: tuple[int, int], n_candidates: int, k: int, is_diagonal: bool, **options: int | None
+    shape: tuple[int, ...], slots: tuple[int, ...], is_diagonal: bool, **options: Any
 ) -> tiling.Plan:
-    """The tile and block for EM on a table of this shape. Options are ``tiling.plan``'s."""
-    n_rows, n_columns = shape
+    """The tile and block for EM of ``[candidates, k]`` slots. Options are ``tiling.plan``'s."""
+    (n_rows, n_columns), (n_candidates, k) = shape, slots
     # The centred form holds a number for every column too, but only memory, not cache, limits it.
     per_candidate = k * -(-n_columns // 16)
     return tiling.plan(
         n_rows, n_candidates, per_candidate, _n_features(n_columns, is_diagonal) // 2, **options
-    )  # type: ignore[arg-type]
+    )
 
 
 def swap(block: T) -> T:

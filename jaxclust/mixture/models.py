@@ -68,8 +68,9 @@ def look_up(names: Sequence[str], index: Any) -> Model:
 def n_parameters(model: Model, n_components: Any, n_columns: int) -> Any:
     """The number of free parameters, weights and means included."""
     sizes = (1, n_columns - 1, n_columns * (n_columns - 1) // 2)
+    # A part has no copy, one, or one for each component, as its code is 0, 1 or 2.
     return (n_components * (n_columns + 1) - 1) + sum(
-        size * ((part == EQUAL) * 1 + (part == VARIABLE) * n_components)
+        size * (part % 2 + part // 2 * n_components)
         for size, part in zip(sizes, model, strict=True)
     )
 

@@ -75,7 +75,7 @@ def _em(
     starts = starts._replace(means=starts.means - table.origin[None, None])
     starts = rescale(starts, 1 / table.scale, jnp.zeros_like(table.origin))
     plan = expectation.plan(
-        X.shape, *starts.weights.shape, starts.is_diagonal, tile_bytes=tile_bytes
+        X.shape, starts.weights.shape, starts.is_diagonal, tile_bytes=tile_bytes
     )
     rows = tiling.tile((table.values, table.weights), plan.tile_rows)
     ridge = from_variances((reg_covar / table.scale**2)[None, None], starts.is_diagonal)

@@ -82,7 +82,7 @@ def _fit(
     table = standardise(X, weights)
     limits = guard.measure(table)
     is_diagonal = models.axis_aligned([name])
-    plan = expectation.plan(X.shape, n_init, k, is_diagonal, tile_bytes=tile_bytes)
+    plan = expectation.plan(X.shape, (n_init, k), is_diagonal, tile_bytes=tile_bytes)
     rows = tiling.tile((table.values, table.weights), plan.tile_rows)
 
     sample, numbers = seeding.draw(key, table, n_init, k)

@@ -50,7 +50,7 @@ def plus_plus(
     is_diagonal: bool,
 ) -> Mixture:
     """Greedy k-means++ and a few k-means steps on a seeding sample, each start in its own view."""
-    plan = expectation.plan(sample.shape, *used.shape, is_diagonal)
+    plan = expectation.plan(sample.shape, used.shape, is_diagonal)
     rows = tiling.tile((sample, jnp.ones_like(sample[:, 0])), plan.tile_rows)
 
     def start(block: tuple[Array, Array, Array]) -> Mixture:

@@ -50,7 +50,7 @@ class Trial(NamedTuple):
         return (self.n_slips < _RELAPSE) & jnp.isfinite(self.log_likelihood)
 
     def has_converged(self, tol: Array | float) -> Array:
-        """Whether the last round's steps changed the mean log-likelihood by ``tol`` or less each."""
+        """Whether the last round changed the mean log-likelihood by ``tol`` a step, or less."""
         change = jnp.max(self.curve, axis=-1) - jnp.min(self.curve, axis=-1)
         rounding = 2 * jnp.finfo(change.dtype).eps * jnp.abs(self.log_likelihood)
         # Unless a component has slipped, EM only falls by rounding: there is nothing left to gain.

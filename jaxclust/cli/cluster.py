@@ -1,0 +1,91 @@
+"""``jaxclust cluster``."""
+
+import math
+from argparse import Namespace
+from typing import Any
+
+import numpy as np
+
+import jaxclust
+from jaxclust.cli import columns, results, sheet
+
+_RUNNERS_UP = 3
+
+
+def run(options: Namespace) -> None:
+    """Cluster a file with GAKREM."""
+    results.check_targets(options)
+    table = sheet.read(options)
+    numbers = columns.numeric(table, options)
+    types = options.covariance_type
+    model = jaxclust.GAKREM(
+        options.min_components,
+        options.max_components,
+        types.split(",") if "," in types else types,
+        options.criterion,
+        options.seed,
+        max_time=options.max_time,
+    ).fit(numbers.X)
+    if options.output:
+        added = {
+            "cluster": model.labels_,
+            "probability": model.predict_proba(numbers.X).max(axis=1),
+        }
+        results.write_rows(options.output, table, numbers, added)
+    if options.plot:
+        results.write_plot(
+            options.plot,
+            lambda ax: jaxclust.plot.clusters(model, numbers.X, names=numbers.names, ax=ax),
+            lambda ax: jaxclust.plot.scores(model, ax=ax),
+        )
+    fields = {
+        "n_components": model.n_components_,
+        "covariance_type": model.covariance_type_,
+        "criterion": options.criterion,
+        "score": model.criterion_,
+        "log_likelihood": model.log_likelihood_,
+        "converged": model.converged_,
+        "sizes": np.bincount(model.labels_, minlength=model.n_components_),
+        "weights": model.weights_,
+        "means": model.means_,
+        "covariances": model.covariances_,
+        "scores": model.scores_,
+    }
+    results.print_summary(options, table, numbers, fields, _describe(fields, numbers.names))
+
+
+def _with_spread(mean: float, spread: float) -> str:
+    """A mean, to the third digit of its standard deviation."""
+    places = 2 - math.floor(math.log10(spread))
+    if places > 8 or places < -6:
+        return f"{mean:.7g} ± {spread:.2g}"
+    return f"{mean:.{max(places, 0)}f} ± {spread:.{max(places, 0)}f}"
+
+
+def _describe(fit: dict[str, Any], names: list[str]) -> list[str]:
+    k, criterion, scores = fit["n_components"], fit["criterion"].upper(), fit["scores"]
+    places = 4 if criterion == "LOG_K" else 1
+    spreads = np.sqrt(np.diagonal(fit["covariances"], axis1=1, axis2=2))
+    rows = [
+        [
+            str(j),
+            str(fit["sizes"][j]),
+            f"{fit['weights'][j]:.1%}",
+            *map(_with_spread, fit["means"][j], spreads[j]),
+        ]
+        for j in range(k)
+    ]
+    others = [
+        f"k = {scores['n_components'][i]} {scores['covariance_type'][i]} "
+        f"(+{scores['score'][i] - fit['score']:.{places}f})"
+        for i in np.argsort(scores["score"])[1 : 1 + _RUNNERS_UP]
+    ]
+    return [
+        f"{k} cluster{'s' * (k != 1)} with {fit['covariance_type']} covariances. "
+        f"{criterion} {fit['score']:.{places}f}; lower is better.",
+        "",
+        *results.aligned(["cluster", "rows", "weight", *names], rows),
+        "",
+        "Each column shows mean ± standard deviation.",
+        *([f"Next best: {', '.join(others)}."] if others else []),
+    ]

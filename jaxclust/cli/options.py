@@ -1,0 +1,57 @@
+"""The commands and their options."""
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+
+def _add_command(commands: Any, name: str, purpose: str, added: str, picture: str) -> Any:
+    """Add a command with the options that all share, and return the group for its own."""
+    parser = commands.add_parser(name, help=purpose, description=purpose)
+    parser.add_argument(
+        "file", metavar="FILE", help="CSV, TSV, Parquet or .npy; - reads text from standard input"
+    )
+    add = parser.add_argument_group("results").add_argument
+    add("--json", action="store_true", help="print the summary as JSON")
+    add("--output", type=Path, metavar="CSV", help=f"write the input rows plus {added}")
+    add("--plot", type=Path, metavar="PNG", help=f"draw {picture}")
+
+    add = parser.add_argument_group("reading").add_argument
+    names: dict[str, Any] = {"action": "append", "default": [], "metavar": "A,B"}
+    add("--columns", **names, help="use only these columns (default: the numeric ones)")
+    add("--ignore", **names, help="leave these columns out")
+    add("--header", action=argparse.BooleanOptionalAction, help="whether the first row is names")
+    add("--delimiter", metavar="CHARACTER", help=r"between cells; \t is a tab (default: detected)")
+    add("--decimal", choices=["point", "comma"], help="the decimal mark (default: detected)")
+    add("--encoding", choices=["utf-8", "utf-16", "latin-1"], default="utf-8")
+
+    search = parser.add_argument_group("search")
+    search.add_argument("--seed", type=int, default=0, help="the random seed (default: 0)")
+    return search
+
+
+def make_parser() -> argparse.ArgumentParser:
+    """The parser for the whole command line."""
+    parser = argparse.ArgumentParser(
+        prog="jaxclust", description="Cluster a table by trying thousands of candidates at once."
+    )
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    add = _add_command(
+        commands,
+        "cluster",
+        "find the clusters in a table, and their number",
+        "each one's cluster and its probability",
+        "the clusters, and the score against k",
+    ).add_argument
+    add("--min-components", type=int, default=1, metavar="K", help="the least k (default: 1)")
+    add("--max-components", type=int, metavar="K", help="the largest k (default: no cap)")
+    add(
+        "--covariance-type",
+        default="auto",
+        metavar="A,B",
+        help="full, tied, diag or spherical, or several (default: all)",
+    )
+    add("--criterion", choices=["bic", "icl", "aic", "log_k"], default="bic")
+    add("--max-time", type=float, metavar="SECONDS", help="return the best so far after this long")
+    return parser

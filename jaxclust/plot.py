@@ -1,0 +1,141 @@
+"""Pictures of fitted estimators. Each function draws on ``ax``, or a new figure, and returns it."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.patches import Ellipse
+from matplotlib.ticker import MaxNLocator
+from scipy import stats
+
+_MOST_POINTS = 20_000
+_MOST_NUMBERED = 30
+_COVERAGE = 0.95
+
+
+class _View(NamedTuple):
+    """The plane that a table is seen in: ``(X - origin) @ axes``."""
+
+    origin: np.ndarray
+    axes: np.ndarray
+    titles: list[str]
+
+    def __call__(self, X: np.ndarray) -> np.ndarray:
+        return (X - self.origin) @ self.axes
+
+
+def _axes(ax: Axes | None) -> Axes:
+    if ax is not None:
+        return ax
+    from matplotlib import pyplot
+
+    return pyplot.subplots(layout="constrained")[1]
+
+
+def _view(
+    model: Any, X: np.ndarray, names: Sequence[str] | None, pair: Sequence[int] | None
+) -> _View:
+    """The chosen columns, or above two, the principal plane of the standardised rows."""
+    d = X.shape[1]
+    if names is None:
+        names = getattr(model, "feature_names_in_", [f"x{j}" for j in range(d)])
+    if pair is not None or d <= 2:
+        chosen = list(range(d) if pair is None else pair)
+        return _View(np.zeros(d), np.eye(d)[:, chosen], [names[j] for j in chosen])
+    scale = np.where(np.ptp(X, axis=0) > 0, X.std(axis=0), 1)
+    centred = (X - X.mean(axis=0)) / scale
+    directions = np.linalg.eigh(centred.T @ centred)[1][:, :-3:-1]
+    titles = [f"principal component {j}" for j in (1, 2)]
+    return _View(X.mean(axis=0), directions / scale[:, None], titles)
+
+
+def _label_axes(ax: Axes, titles: Sequence[str]) -> None:
+    ax.set_xlabel(titles[0], parse_math=False)
+    ax.set_ylabel(titles[1], parse_math=False)
+
+
+def _colours(index: np.ndarray) -> np.ndarray:
+    return colormaps["tab10"](index % 10)
+
+
+def _some_rows(n_rows: int) -> np.ndarray:
+    return np.random.default_rng(0).permutation(n_rows)[:_MOST_POINTS]
+
+
+def _scatter(ax: Axes, points: np.ndarray, **style: Any) -> None:
+    size = float(np.clip(8000 / len(points), 2, 18))
+    ax.scatter(points[:, 0], points[:, 1], s=size, linewidths=0, alpha=0.7, **style)
+
+
+def _number(ax: Axes, points: np.ndarray) -> None:
+    box = {"boxstyle": "circle,pad=0.2", "facecolor": "white", "alpha": 0.85, "linewidth": 0.8}
+    for j, point in enumerate(points if len(points) <= _MOST_NUMBERED else []):
+        ax.annotate(str(j), tuple(point), ha="center", va="center", fontsize=8, bbox=box)
+
+
+def clusters(
+    model: Any,
+    X: Any,
+    *,
+    pair: Sequence[int] | None = None,
+    names: Sequence[str] | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """The rows in their clusters' colours, with the ellipse that holds 95% of each component.
+
+    One column gives a histogram under the densities. Above two, ``pair`` chooses two columns by
+    position, and the default is the principal plane.
+    """
+    ax, labels, X = _axes(ax), model.predict(X), np.asarray(X, float)
+    view = _view(model, X, names, pair)
+    means, covariances = view(model.means_), view.axes.T @ model.covariances_ @ view.axes
+    colours = _colours(np.arange(len(means)))
+    ax.set_title(f"k = {len(means)}, {model.covariance_type_} covariances")
+    if X.shape[1] == 1:
+        edges = ax.hist(X[:, 0], min(100, 2 * int(len(X) ** 0.5) + 1), density=True, color="0.85")[
+            1
+        ]
+        grid = np.linspace(edges[0], edges[-1], 500)
+        densities = model.weights_ * stats.norm.pdf(
+            grid[:, None], means.T, covariances.ravel() ** 0.5
+        )
+        ax.plot(grid, densities.sum(axis=1), "k--", linewidth=1)
+        for density, colour in zip(densities.T, colours, strict=True):
+            ax.plot(grid, density, color=colour)
+        _label_axes(ax, [*view.titles, "density"])
+        return ax
+    shown = _some_rows(len(X))
+    _scatter(ax, view(X[shown]), c=colours[labels[shown]])
+    for mean, covariance, colour in zip(means, covariances, colours, strict=True):
+        variances, directions = np.linalg.eigh(covariance)
+        width, height = 2 * np.sqrt(stats.chi2.ppf(_COVERAGE, 2) * np.maximum(variances, 0))
+        angle = np.degrees(np.arctan2(directions[1, 0], directions[0, 0]))
+        ax.add_patch(Ellipse(mean, width, height, angle=angle, fill=False, color=colour))
+    ax.autoscale_view()
+    _number(ax, means)
+    _label_axes(ax, view.titles)
+    return ax
+
+
+def scores(model: Any, *, ax: Axes | None = None) -> Axes:
+    """The best score that a ``GAKREM`` search found for each k and covariance type."""
+    ax, table = _axes(ax), model.scores_
+    name = model.criterion.upper() if isinstance(model.criterion, str) else "score"
+    excess = table["score"] - model.criterion_
+    for kind in dict.fromkeys(table["covariance_type"]):
+        its = table["covariance_type"] == kind
+        ax.plot(
+            table["n_components"][its], excess[its], "o-", markersize=3, linewidth=1, label=kind
+        )
+    chosen = f"chosen: {model.criterion_:.6g}"
+    ax.plot(model.n_components_, 0, "k*", markersize=12, label=chosen, clip_on=False)
+    # Poor fits are far behind, and would flatten the close ones on a linear axis.
+    near = 0.1 if name == "LOG_K" else 10
+    ax.set_yscale("symlog", linthresh=near)
+    ax.set_ylim(bottom=min(excess.min(), 0) - near / 20)
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True))
+    ax.set(xlabel="components", ylabel=f"{name} above the chosen one", title="Best score found")
+    ax.legend(fontsize=8)
+    return ax

@@ -1,0 +1,33 @@
+"""Float32 variances where raw moments would cancel, from default calls."""
+
+import jax
+import numpy as np
+import pytest
+
+from jaxclust import GAKREM, gakrem, mixture
+from tests.oracles import blobs, start_at
+
+KEY = jax.random.key(0)
+FITS = {
+    "em": lambda X, gap: mixture.em(start_at(X[:3], (gap / 10) ** 2), X, n_steps=10)[0],
+    "fit": lambda X, _: mixture.fit(KEY, X, 3).mixture,
+    "evaluate": lambda X, _: [part[0] for part in gakrem.evaluate(X, [[0, 1, 2]]).mixture],
+    "GAKREM": lambda X, _: parameters(GAKREM(covariance_type="full", random_state=0).fit(X)),
+}
+
+
+def parameters(model):
+    return model.weights_, model.means_, model.covariances_
+
+
+@pytest.mark.parametrize("fit", FITS)
+@pytest.mark.parametrize(("gap", "offset"), [(20, 1e4), (1e4, 0), (1e4, 1e4)])
+def test_variances_are_within_a_percent_of_float64(fit, gap, offset):
+    X, labels = blobs(3000, 2, 3, gap=gap)
+    X = (X + offset).astype(np.float32)
+    _, means, covariances = map(np.asarray, FITS[fit](X, gap))
+    assert len(means) == 3
+    for label in range(3):
+        rows = X[labels == label].astype(float)
+        nearest = np.linalg.norm(means - rows.mean(0), axis=1).argmin()
+        np.testing.assert_allclose(np.diag(covariances[nearest]), rows.var(0), rtol=0.01)
