@@ -6,12 +6,17 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from jaxclust.core.status import Status
     from jaxclust.estimators.gakrem import GAKREM
+    from jaxclust.estimators.segmentation import DirectedSegmentation
 
-__all__ = ["GAKREM", "Status"]
+__all__ = ["GAKREM", "DirectedSegmentation", "Status"]
 
 # Loaded on first use, so that importing the package costs neither scikit-learn nor matplotlib.
-_MODULES = ("datasets", "gakrem", "kmeans", "mixture", "plot")
-_HOMES = {"GAKREM": "estimators.gakrem", "Status": "core.status"}
+_MODULES = ("datasets", "directed", "disparity", "gakrem", "kmeans", "mixture", "plot")
+_HOMES = {
+    "DirectedSegmentation": "estimators.segmentation",
+    "GAKREM": "estimators.gakrem",
+    "Status": "core.status",
+}
 
 
 def __getattr__(name: str) -> Any:

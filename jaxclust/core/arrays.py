@@ -1,7 +1,7 @@
 """Products and reductions, in the forms that are exact on a GPU and fast on a CPU."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, cast
 
 import jax.numpy as jnp
@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array, lax
 
 _MOST_UNROLLED = 16
-_LONGEST_CHAIN = 48
+_LONGEST_CHAIN = 128
 _TINY_MATRIX = 8
 
 
@@ -56,19 +56,26 @@ def smaller(a: Array, b: Array) -> Array:
     return lax.select(a < b, a, b)
 
 
-def first_least(array: Array) -> Array:
+def chain_least(arrays: Sequence[Array], code: Callable[[int], Any] = np.int32) -> Array:
+    """``code`` of the position of the first least array, as a chain that XLA fuses with its use."""
+    least, *others = arrays
+    found = jnp.full(least.shape, code(0))
+    for position, other in enumerate(others, 1):
+        found = lax.select(other < least, jnp.full(least.shape, code(position)), found)
+        least = smaller(other, least)
+    return found
+
+
+def first_least(arrays: Array | list[Array], longest_chain: int = _LONGEST_CHAIN) -> Array:
     """``argmin`` over axis 0, in forms that vectorise."""
-    if len(array) > _LONGEST_CHAIN:
+    if len(arrays) > longest_chain:
+        array = jnp.asarray(arrays)
         index = lax.broadcasted_iota(array.dtype, array.shape, 0)
         is_least = array == jnp.min(array, axis=0, keepdims=True)
         return jnp.min(jnp.where(is_least, index, len(array) - 1), axis=0).astype(jnp.int32)
-    least, *others = jnp.unstack(array)
-    square = jnp.zeros_like(least)
-    for position, other in enumerate(others, 1):
-        square = lax.select(other < least, lax.full_like(square, position**2), square)
-        least = smaller(other, least)
+    parts = arrays if isinstance(arrays, list) else jnp.unstack(arrays)
     # XLA would redo the chain for every use of its result, but it keeps a square root.
-    return (jnp.sqrt(square) + 0.5).astype(jnp.int32)
+    return (jnp.sqrt(chain_least(parts, lambda at: np.float32(at**2))) + 0.5).astype(jnp.int32)
 
 
 def ratio(numerator: Array, denominator: Array) -> Array:

@@ -33,17 +33,27 @@ class Table(NamedTuple):
         """What a log-density loses on the way back to the user's units."""
         return jnp.sum(jnp.log(self.scale))
 
+    @property
+    def n_rows(self) -> Array:
+        """The sum of the weights, or the number of rows that have any if that is more."""
+        return jnp.maximum(self.total_weight, jnp.sum(self.weights > 0, dtype=self.values.dtype))
 
-def standardise(X: Array, weights: Array | None, *, one_scale: bool = False) -> Table:
-    """Centre and scale ``X``: by column, or with ``one_scale`` so that shapes are kept."""
+
+def median(X: Array, weights: Array | None) -> Float[Array, " columns"]:
+    """The median of a few well-spread rows. It is always one of its column's values."""
     if weights is None:
-        weights = jnp.ones(len(X), X.dtype)
         typical = X[:: -(-len(X) // _MEDIAN_ROWS)]
     else:
         typical = X[spread_rows(weights, jnp.full(_MEDIAN_ROWS, 0.5, X.dtype))]
+    return jnp.sort(typical, axis=0, stable=False)[len(typical) // 2]
+
+
+def standardise(X: Array, weights: Array | None, *, one_scale: bool = False) -> Table:
+    """Centre and scale ``X``: by column, or with ``one_scale`` so that shapes are kept."""
+    origin = median(X, weights)
+    weights = jnp.ones(len(X), X.dtype) if weights is None else weights
     total_weight = jnp.sum(weights)
     weights = weights / jnp.max(weights)
-    origin = jnp.sort(typical, axis=0, stable=False)[len(typical) // 2]
     centred = jnp.where(weights[:, None] > 0, X - origin[None], 0)
     scale = jnp.sum(weights[:, None] * jnp.abs(centred), axis=0) / jnp.sum(weights)
     common = jnp.where(jnp.max(scale) > 0, jnp.mean(scale), 1)

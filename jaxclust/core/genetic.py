@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 from jaxtyping import Float, Int
 
-from jaxclust.core.arrays import blank
+from jaxclust.core.arrays import blank, first_least
 from jaxclust.core.tiling import take
 
 
@@ -64,12 +64,14 @@ def step(
 def select(population: Population, size: int) -> Population:
     """Keep the best ``size`` members, one from each niche. The earlier member wins a tie."""
     costs = jnp.where(jnp.isfinite(population.costs), population.costs, jnp.inf)
-    order = jnp.lexsort((costs, population.niches))
-    niches = population.niches[order]
-    leads = jnp.concatenate([jnp.array([True]), niches[1:] != niches[:-1]])
-    costs = jnp.where(leads, costs[order], jnp.inf)
-    best = jnp.lexsort((order, costs))[:size]
-    return Population(take(population.members, order[best]), costs[best], niches[best])
+    niches = population.niches
+    # Comparing all pairs is several times faster than XLA's sort, at the sizes of a population.
+    rivals = jnp.where(niches[:, None] == niches[None], costs[:, None], jnp.inf)
+    costs = jnp.where(
+        first_least(rivals, longest_chain=0) == jnp.arange(len(costs), dtype="i4"), costs, jnp.inf
+    )
+    negated, best = jax.lax.top_k(-costs, size)
+    return Population(take(population.members, best), -negated, niches[best])
 
 
 def pick_parents(population: Population, numbers: Array, pressure: float) -> Any:
@@ -78,3 +80,9 @@ def pick_parents(population: Population, numbers: Array, pressure: float) -> Any
     ranks = (jnp.log(numbers) / jnp.log1p(-pressure)).astype(jnp.int32)
     n_alive = jnp.sum(jnp.isfinite(population.costs), dtype=jnp.int32)
     return take(population.members, ranks % jnp.maximum(n_alive, 1))
+
+
+def fingerprint(subsets: Int[Array, "P k"]) -> Int[Array, " P"]:
+    """A number that subsets with the same rows share, and others almost never."""
+    genes = (subsets + 1) * np.int32(-1640531535)
+    return jnp.sum(genes ^ (genes >> 15), axis=-1, dtype=jnp.int32)

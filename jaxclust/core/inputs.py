@@ -5,7 +5,8 @@ device work; values that are traced or on a device show their faults in a result
 """
 
 import numbers
-from typing import Any
+from collections.abc import Callable, Collection, Mapping
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -13,12 +14,43 @@ import numpy as np
 from jax import Array
 from jaxtyping import Float, Int
 
+F = TypeVar("F", bound=Callable)
+
+_LARGEST_COUNT = 2 * 10**9
+
 
 def check_count(name: str, value: Any, least: int = 1) -> int:
     """Return ``value`` as an int, if it is a whole number of at least ``least``."""
     if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
         raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}.")
     return int(value)
+
+
+def check_choice(name: str, value: Any, choices: Collection[str]) -> str:
+    """Return ``value``, if it is one of the choices."""
+    if not isinstance(value, str) or value not in choices:
+        raise ValueError(f"{name} must be one of {', '.join(choices)}, not {value!r}.")
+    return value
+
+
+def as_count(name: str, value: Any) -> Any:
+    """A positive count that may be traced, as an int32."""
+    if isinstance(value, jax.Array):
+        return value.astype(jnp.int32)
+    if check_count(name, value) > _LARGEST_COUNT:
+        raise ValueError(f"{name} may be at most {_LARGEST_COUNT:,}, not {value:,}.")
+    return np.int32(value)
+
+
+def named_function(name: str, value: Any, functions: Mapping[str, F]) -> F:
+    """The function that a name stands for, or the function that was given."""
+    if callable(value):
+        return value
+    if not isinstance(value, str) or value not in functions:
+        raise ValueError(
+            f"{name} must be a function or one of {', '.join(functions)}, not {value!r}."
+        )
+    return functions[value]
 
 
 def check_finite(X: np.ndarray) -> None:
@@ -62,6 +94,19 @@ def as_table(X: Any, min_rows: int = 1, needed_for: str = "") -> Float[Array, "r
 def as_weights(weights: Any, X: Array) -> Float[Array, " rows"] | None:
     """Return checked row weights in the dtype of ``X``. None stands for all ones."""
     return None if weights is None else jnp.asarray(check_weights(weights, len(X)), X.dtype)
+
+
+def as_classes(y: Any, n_rows: int, n_classes: int) -> Int[Array, " rows"]:
+    """Return one class number for each row, in which -1 marks an absent row."""
+    if not isinstance(y, jax.Array):
+        y = np.asarray(y)
+    if y.shape != (n_rows,):
+        raise ValueError(f"y must have shape ({n_rows},), one class per row of X, not {y.shape}.")
+    if y.dtype.kind not in "iub":
+        raise ValueError(f"y must hold whole class numbers, not text or continuous {y.dtype}.")
+    if isinstance(y, np.ndarray) and (y.min() < -1 or y.max() >= n_classes):
+        raise ValueError(f"y must be below n_classes={n_classes}, and -1 or more.")
+    return jnp.asarray(y, jnp.int32)
 
 
 def as_row_indices(name: str, indices: Any, n_rows: int) -> Int[Array, "candidates k"]:

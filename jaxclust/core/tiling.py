@@ -42,6 +42,11 @@ def on_cpu() -> bool:
     return jax.default_backend() == "cpu"
 
 
+def default_tile_bytes() -> int:
+    """What one tile's main arrays should take."""
+    return 2**21 if on_cpu() else 2**28
+
+
 def plan(
     n_rows: int,
     n_candidates: int,
@@ -61,12 +66,12 @@ def plan(
         tile_bytes: The bound. A tile never shrinks below ``MIN_TILE_ROWS`` rows of one candidate.
         min_tiles: Cut at least this many tiles, so that padded ones can be skipped.
     """
-    default_bytes, good_rows = (2**21, 2048) if on_cpu() else (2**28, 2**16)
-    numbers = (default_bytes if tile_bytes is None else tile_bytes) // 4
+    good_rows = 2048 if on_cpu() else 2**16
+    numbers = (tile_bytes or default_tile_bytes()) // 4
     most_rows = max(n_rows // min_tiles, min(n_rows, MIN_TILE_ROWS))
-    block = _even_share(n_candidates, numbers // (min(most_rows, good_rows) * per_candidate))
+    block = even_share(n_candidates, numbers // (min(most_rows, good_rows) * per_candidate))
     rows = min(most_rows, max(numbers // max(block * per_candidate, shared), MIN_TILE_ROWS))
-    return Plan(round_up(_even_share(n_rows, rows), _ROW_MULTIPLE), block)
+    return Plan(round_up(even_share(n_rows, rows), _ROW_MULTIPLE), block)
 
 
 def round_up(value: int, multiple: int) -> int:
@@ -74,7 +79,7 @@ def round_up(value: int, multiple: int) -> int:
     return -(-value // multiple) * multiple
 
 
-def _even_share(total: int, most: int) -> int:
+def even_share(total: int, most: int) -> int:
     """The part size, at most ``most``, that covers ``total`` with the least padding."""
     n_parts = -(-total // max(most, 1))
     return -(-total // n_parts)
@@ -93,6 +98,11 @@ def tile(arrays: Any, tile_rows: int, n_rows: Array | None = None) -> Rows:
     """Cut arrays of shape ``[rows, ...]`` into tiles. Passes stop once ``n_rows`` are covered."""
     tiles = jax.tree.map(lambda a: jnp.moveaxis(_split(a, tile_rows, "constant"), 1, -1), arrays)
     return Rows(tiles, None if n_rows is None else -(-n_rows // tile_rows))
+
+
+def n_used(weights: Array) -> Array:
+    """The rows up to the last that has weight. A pass can skip the rest."""
+    return jnp.max(jnp.where(weights > 0, jnp.arange(1, len(weights) + 1, dtype=jnp.int32), 1))
 
 
 def fold(statistics: Callable[[Any], T], rows: Rows) -> T:
@@ -135,8 +145,8 @@ def take(batch: T, index: Any) -> T:
     return jax.tree.map(lambda a: a[index], batch)
 
 
-def choose(condition: Array, if_true: T, if_false: T) -> T:
-    """``where`` over two pytrees, with ``condition`` on their leading axes."""
+def choose(condition: Array, if_true: T, if_false: T | float) -> T:
+    """``where`` over two pytrees, or an array and a number, with ``condition`` on their leading axes."""
 
     def where(a: Array, b: Array) -> Array:
         return jnp.where(jnp.expand_dims(condition, range(jnp.ndim(condition), a.ndim)), a, b)

@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 from jaxtyping import Float, Int
 
@@ -134,9 +133,3 @@ def breed(
     genes = genes[jnp.argsort(jnp.where(genes >= 0, draws.many(2 * k), 2))[:k]]
     genes = jnp.where(genes >= 0, genes, below(draws.many(k), n_pool))
     return jnp.where(jnp.arange(k) < jnp.clip(size, least, most), genes, -1)
-
-
-def fingerprint(chromosomes: Int[Array, "P k"]) -> Int[Array, " P"]:
-    """A number that chromosomes with the same rows share, and others almost never."""
-    genes = (chromosomes + 1) * np.int32(-1640531535)
-    return jnp.sum(genes ^ (genes >> 15), axis=-1, dtype=jnp.int32)

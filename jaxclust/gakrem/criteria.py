@@ -6,6 +6,8 @@ A criterion is any function of a ``Summary`` that works element by element on JA
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from jaxclust.core import inputs
+
 
 class Summary(NamedTuple):
     """What a criterion knows about a batch of fits. Every field is an array of floats.
@@ -59,10 +61,4 @@ CRITERIA: dict[str, Criterion] = {"bic": bic, "icl": icl, "aic": aic, "log_k": l
 
 def resolve(criterion: str | Criterion) -> Criterion:
     """The function that a name stands for, or the function that was given."""
-    if callable(criterion):
-        return criterion
-    if not isinstance(criterion, str) or criterion not in CRITERIA:
-        raise ValueError(
-            f"criterion must be a function or one of {', '.join(CRITERIA)}, not {criterion!r}."
-        )
-    return CRITERIA[criterion]
+    return inputs.named_function("criterion", criterion, CRITERIA)

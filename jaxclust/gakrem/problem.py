@@ -45,8 +45,7 @@ class Design:
         tile_bytes: int | None = None,
     ) -> "Design":
         """Make a design from a user's options."""
-        if algorithm not in ("inherit", "published"):
-            raise ValueError(f"algorithm must be 'inherit' or 'published', not {algorithm!r}.")
+        inputs.check_choice("algorithm", algorithm, ("inherit", "published"))
         if population_size is None:
             population_size = 16 if tiling.on_cpu() else 256
         return cls(
@@ -118,8 +117,9 @@ def prepare(key: Array, X: Array, weights: Array | None, design: Design) -> Prob
     """Standardise, measure, tile and sample a table. Trailing rows of weight 0 cost no passes."""
     table = standardise(X, weights)
     limits = guard.measure(table)
-    n_rows = jnp.max(jnp.where(table.weights > 0, jnp.arange(1, len(X) + 1, dtype=jnp.int32), 1))
-    rows = tiling.tile((table.values, table.weights), design.plan(X.shape).tile_rows, n_rows)
+    rows = tiling.tile(
+        (table.values, table.weights), design.plan(X.shape).tile_rows, tiling.n_used(table.weights)
+    )
     sample, _ = seeding.draw(key, table, 0, design.n_slots)
     views = starts.views(sample, limits.units, design.is_diagonal)
     return Problem(rows, sample, views, limits, table.origin, table.scale, table.total_weight, key)

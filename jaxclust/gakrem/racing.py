@@ -5,9 +5,9 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from jaxclust.core.genetic import Population
+from jaxclust.core.genetic import Population, fingerprint
 from jaxclust.core.race import race
-from jaxclust.gakrem import chromosomes, scoring
+from jaxclust.gakrem import scoring
 from jaxclust.gakrem.problem import Design, Problem, Settings
 from jaxclust.gakrem.scoring import Record
 from jaxclust.mixture import guard, models, trial
@@ -135,4 +135,4 @@ def niches(members: Member, design: Design) -> Array:
     """What survivors must differ in: their model or k, or as published, their chromosome."""
     if members.genes is None:
         return cells(members, design)
-    return chromosomes.fingerprint(members.genes) + members.model
+    return fingerprint(members.genes) + members.model

@@ -1,5 +1,6 @@
 """k-means."""
 
-from jaxclust.kmeans.restarts import KMeansFit, fit
+from jaxclust.kmeans.fitting import KMeansFit, fit
+from jaxclust.kmeans.quality import Summary
 
-__all__ = ["KMeansFit", "fit"]
+__all__ = ["KMeansFit", "Summary", "fit"]

@@ -1,15 +1,20 @@
 """Lloyd's step for a block of candidates."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple, TypeVar
 
+import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 from jaxtyping import Bool, Float, Int
 
+from jaxclust.core import distances
 from jaxclust.core.arrays import apply, first_least, product, ratio
-from jaxclust.core.tiling import Rows, fold
+from jaxclust.core.tiling import Rows, fold, on_cpu
 
-_MOST_DIRECT_COLUMNS = 4
+T = TypeVar("T")
+
+_MOST_ONE_HOT = 64
 
 
 class Centers(NamedTuple):
@@ -27,13 +32,15 @@ class Centers(NamedTuple):
     metric: Array | None = None
 
 
-def _distances(centers: Centers, x: Float[Array, "columns rows"]) -> Float[Array, "k block rows"]:
-    """Squared distances, less a term that is the same for all of a candidate's centres."""
+def costs(
+    centers: Centers, x: Float[Array, "columns rows"], by_product: bool = True
+) -> Float[Array, "k block rows"]:
+    """Squared distances. A product leaves out a term that all of a candidate's centres share."""
     points = jnp.swapaxes(centers.points, 0, 1)
     barred = jnp.where(centers.used.T, 0, jnp.inf).astype(x.dtype)
-    if centers.metric is None and len(x) <= _MOST_DIRECT_COLUMNS:
-        squares = ((points[..., j, None] - x[j][None, None]) ** 2 for j in range(len(x)))
-        return lax.optimization_barrier(sum(squares, barred[..., None]))
+    if not by_product:
+        by_column = jnp.moveaxis(points, -1, 0)[..., None]
+        return barred[..., None] + distances.squared(by_column, x[:, None, None])
     mapped = points
     if centers.metric is not None:
         mapped = (jnp.multiply if centers.metric.ndim == 2 else apply)(centers.metric[None], points)
@@ -41,15 +48,21 @@ def _distances(centers: Centers, x: Float[Array, "columns rows"]) -> Float[Array
     return lengths[..., None] + product("kbd,dt->kbt", -2 * mapped, x)
 
 
-def nearest(centers: Centers, x: Float[Array, "columns rows"]) -> Int[Array, "block rows"]:
-    """The slot of each row's nearest centre. The first wins a tie."""
-    return first_least(_distances(centers, x))
+def with_costs(run: Callable[[Callable[[Array], Array]], T], centers: Centers) -> T:
+    """Hand ``run`` the fastest map from a tile to its ``costs`` that is accurate."""
+    if centers.metric is not None:
+        return run(lambda x: costs(centers, x))
+    return distances.either_form(
+        lambda by_product, used: run(lambda x: costs(Centers(centers.points, used), x, by_product)),
+        centers.points,
+        centers.used,
+    )
 
 
-def memberships(centers: Centers, x: Array, weights: Array) -> Float[Array, "k block rows"]:
-    """Each row's weight in the slot of its nearest centre, and 0 in the others."""
-    slots = jnp.arange(centers.used.shape[1], dtype=jnp.int32)[:, None, None]
-    return jnp.where(nearest(centers, x)[None] == slots, weights[None, None], 0)
+def memberships(labels: Int[Array, "block rows"], weights: Array, k: int) -> Array:
+    """Each row's weight in its own slot and 0 in the others, as ``[k, block, rows]``."""
+    slots = jnp.arange(k, dtype=jnp.int32)[:, None, None]
+    return jnp.where(labels[None] == slots, jnp.broadcast_to(weights, labels.shape)[None], 0)
 
 
 def with_ones(x: Float[Array, "columns rows"]) -> Float[Array, "1+columns rows"]:
@@ -57,22 +70,31 @@ def with_ones(x: Float[Array, "columns rows"]) -> Float[Array, "1+columns rows"]
     return jnp.pad(x, [(1, 0), (0, 0)], constant_values=1)
 
 
-def step(centers: Centers, rows: Rows) -> Centers:
-    """Move each centre to the mean of its rows. One without rows stays where it is."""
+def sum_by_label(labels: Array, features: Float[Array, "f rows"], weights: Array, k: int) -> Array:
+    """The weighted sums of each slot's features, as ``[block, k, f]``."""
+    # A scatter is less work, but only a CPU adds its terms in a fixed order.
+    if k * len(features) > _MOST_ONE_HOT and on_cpu():
+        rows = (features * weights[None]).T
+        return jax.vmap(lambda own: jax.ops.segment_sum(rows, own, k, mode="clip"))(labels)
+    return jnp.swapaxes(product("kbt,ft->kbf", memberships(labels, weights, k), features), 0, 1)
 
-    def statistics(tile: tuple[Array, Array]) -> Array:
-        x, weights = tile
-        return product("kbt,ft->kbf", memberships(centers, x, weights), with_ones(x))
 
-    sums = jnp.swapaxes(fold(statistics, rows), 0, 1)
+def step(centers: Centers, rows: Rows) -> tuple[Centers, Float[Array, "block k"]]:
+    """Move each centre to the mean of its rows, and count them. One without rows stays."""
+
+    def run(costs_of: Callable[[Array], Array]) -> Array:
+        k = centers.used.shape[1]
+        return fold(
+            lambda t: sum_by_label(first_least(costs_of(t[0])), with_ones(t[0]), t[1], k), rows
+        )
+
+    sums = with_costs(run, centers)
     counts = sums[..., :1]
-    return centers._replace(
-        points=jnp.where(counts > 0, ratio(sums[..., 1:], counts), centers.points)
-    )
+    points = jnp.where(counts > 0, ratio(sums[..., 1:], counts), centers.points)
+    return centers._replace(points=points), counts[..., 0]
 
 
-def errors(centers: Centers, x: Array) -> tuple[Array, Float[Array, "block rows"]]:
-    """Each row's slot and its squared Euclidean distance from there, free of cancellation."""
-    labels = nearest(centers, x)
-    own = jnp.take_along_axis(centers.points, labels[..., None], axis=1, mode="clip")
-    return labels, jnp.sum((own - x.T[None]) ** 2, axis=-1)
+def errors(centers: Centers, labels: Array, x: Array) -> Float[Array, "block rows"]:
+    """Each row's squared Euclidean distance from its own centre, free of cancellation."""
+    own = jax.vmap(lambda points, index: jnp.take(points.T, index, 1, mode="clip"), out_axes=1)
+    return jnp.sum((own(centers.points, labels) - x[:, None]) ** 2, axis=0)

@@ -6,11 +6,13 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Float, Int
 
+from jaxclust.core import distances
 from jaxclust.core.arrays import ratio
 from jaxclust.core.frame import Table
 from jaxclust.core.sampling import spread_rows, uniform
 
-_GROUP = 32
+GROUP = 32
+"""The rows that seeding is given are a multiple of this."""
 
 
 def n_trials(n_centers: int) -> int:
@@ -43,27 +45,40 @@ def _by_mass(masses: Float[Array, " rows"], numbers: Float[Array, " n"]) -> Int[
         beyond = jnp.take_along_axis(ends, index, axis=-1) - target
         return index[:, 0], ratio(beyond, jnp.take_along_axis(parts, index, axis=-1))[:, 0]
 
-    groups = masses.reshape(-1, _GROUP)
+    groups = masses.reshape(-1, GROUP)
     group, rest = locate(jnp.sum(groups, axis=-1)[None], numbers)
-    return group * _GROUP + locate(groups[group], 1 - rest)[0]
+    return group * GROUP + locate(groups[group], jnp.clip(1 - rest, 1e-6, 1))[0]
+
+
+def add_center(
+    columns: Float[Array, "columns rows"],
+    weights: Float[Array, " rows"],
+    least: Float[Array, " rows"],
+    numbers: Float[Array, " trials"],
+) -> tuple[Array, Array]:
+    """Draw some rows by their weighted error ``least``, and keep the one that lowers it most.
+
+    Returns the new errors and the row. Infinite errors stand for no centre so far.
+    """
+    is_first = jnp.isinf(least[0])
+    masses = weights * jnp.where(is_first | ~jnp.any(weights * least > 0), 1, least)
+    trials = _by_mass(masses, jnp.where(is_first, numbers[0], numbers))
+    points = columns[:, trials, None]
+    if len(columns) <= distances.FEW_COLUMNS:
+        squares = distances.squared(columns[:, None], points)
+    else:
+        squares = jnp.sum((columns[:, None] - points) ** 2, axis=0)
+    outcomes = jnp.minimum(least[None], squares)
+    best = jnp.argmin(jnp.sum(outcomes * weights[None], axis=-1))
+    return outcomes[best], trials[best]
 
 
 def plus_plus(
-    sample: Float[Array, "rows columns"], numbers: Float[Array, "k trials"]
+    sample: Float[Array, "rows columns"],
+    numbers: Float[Array, "k trials"],
+    weights: Float[Array, " rows"] | None = None,
 ) -> Int[Array, " k"]:
-    """Choose k well-spread rows of a seeding sample. Every prefix is a k-means++ start too.
-
-    Each centre is the best of several rows, drawn by their squared distance from the centres so
-    far. ``numbers`` are uniform between 0 and 1.
-    """
-    columns = sample.T
-
-    def add_center(least: Array, draws: Array) -> tuple[Array, Array]:
-        is_first = jnp.isinf(least[0])
-        trials = _by_mass(jnp.where(is_first, 1, least), jnp.where(is_first, draws[0], draws))
-        distances = jnp.sum((columns[:, None] - sample[trials].T[..., None]) ** 2, axis=0)
-        outcomes = jnp.minimum(least[None], distances)
-        best = jnp.argmin(jnp.sum(outcomes, axis=-1))
-        return outcomes[best], trials[best]
-
-    return lax.scan(add_center, jnp.full(len(sample), jnp.inf, sample.dtype), numbers)[1]
+    """Choose k well-spread rows, from uniform ``numbers``. Every prefix is a start too."""
+    columns, ones = sample.T, jnp.ones_like(sample[:, 0])
+    masses = ones if weights is None else weights
+    return lax.scan(lambda *state: add_center(columns, masses, *state), ones * jnp.inf, numbers)[1]

@@ -54,7 +54,6 @@ class Limits(NamedTuple):
 def measure(table: Table) -> Limits:
     """Find the limits of a table."""
     values, weights = table.values, table.weights
-    n_rows = jnp.maximum(table.total_weight, jnp.sum(weights > 0, dtype=values.dtype))
     present = weights[:, None] > 0
     if len(values) > _MOST_ROWS:
         chosen = spread_rows(
@@ -71,7 +70,7 @@ def measure(table: Table) -> Limits:
         grid=jnp.where(jnp.isfinite(step), step**2, 0),
         redundant=jnp.where(_is_redundant(values, present), _REDUNDANT_FLOOR * variances, 0),
         units=table.scale / jnp.max(table.scale),
-        n_rows=n_rows,
+        n_rows=table.n_rows,
     )
 
 

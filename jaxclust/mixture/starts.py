@@ -6,7 +6,7 @@ from jax import Array, lax
 from jaxtyping import Bool, Float
 
 from jaxclust.core import tiling
-from jaxclust.core.arrays import gram, product
+from jaxclust.core.arrays import first_least, gram, product
 from jaxclust.core.tiling import Rows
 from jaxclust.kmeans import lloyd, seeding
 from jaxclust.mixture import expectation
@@ -33,13 +33,15 @@ def views(sample: Float[Array, "rows d"], units: Array, is_diagonal: bool) -> Fl
 
 def from_centers(centers: lloyd.Centers, rows: Rows, is_diagonal: bool, n_steps: int) -> Mixture:
     """Move a block's centres by k-means, and return the moments of their last clusters."""
-    centers = lax.fori_loop(0, n_steps, lambda _, current: lloyd.step(current, rows), centers)
-    return expectation.centred_pass(
-        lambda x, weights: (lloyd.memberships(centers, x, weights), None),
-        expectation.swap(centers.points),
-        rows,
-        is_diagonal,
-    )[0]
+    centers = lax.fori_loop(0, n_steps, lambda _, current: lloyd.step(current, rows)[0], centers)
+
+    def share_out(x: Array, weights: Array) -> tuple[Array, None]:
+        labels = first_least(lloyd.costs(centers, x))
+        return lloyd.memberships(labels, weights, centers.used.shape[1]), None
+
+    return expectation.centred_pass(share_out, expectation.swap(centers.points), rows, is_diagonal)[
+        0
+    ]
 
 
 def plus_plus(

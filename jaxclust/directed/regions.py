@@ -1,0 +1,137 @@
+"""The rule that puts a row in a region, and what is reported from it.
+
+Searches rank candidates with faster arithmetic. Every table and feature that a user sees comes
+from here, where differences are taken before columns are scaled, so that exact ties stay ties.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jaxtyping import Bool, Float
+
+from jaxclust.core import distances, inputs, tiling
+from jaxclust.core.arrays import first_least, product, reduce_leading, smaller
+from jaxclust.core.tiling import Rows
+
+MEMBERSHIP_CAP = 10.0
+
+
+class Regions(NamedTuple):
+    """A batch of segmentations, and the standard deviation that each column is divided by."""
+
+    centroids: Float[Array, "batch k d"]
+    used: Bool[Array, "batch k"]
+    scale: Float[Array, " d"]
+
+    def squares(self, x: Float[Array, "d rows"]) -> Float[Array, "k batch rows"]:
+        """Squared distances, which are infinite for an unused slot."""
+        points = tiling.choose(self.used, self.centroids, 0).T[..., None]
+        squares = distances.squared(points, x[:, None, None], 1 / self.scale)
+        return jnp.where(self.used.T[..., None], squares, jnp.inf)
+
+    def plan(self, n_rows: int, shared: int = 0, **options: Any) -> tiling.Plan:
+        """Tiles that hold the whole batch."""
+        return tiling.plan(n_rows, 1, self.used.size, shared, **options)
+
+
+def _tabulate(
+    share_out: Callable[[Array], Array], rows: Rows, n_classes: int, as_integers: bool = False
+) -> Float[Array, "batch k classes"]:
+    """Sum each class's shares ``[k, batch, rows]``, over tiles of values, classes and weights."""
+
+    def statistics(tile: tuple[Array, Array, Array]) -> Array:
+        x, classes, weights = tile
+        amounts = jax.nn.one_hot(classes, n_classes, dtype=x.dtype, axis=0) * weights[None]
+        sums = product("kbt,ct->kbc", share_out(x), amounts)
+        return sums.astype(jnp.int32) if as_integers else sums
+
+    return jnp.swapaxes(tiling.fold(statistics, rows), 0, 1)
+
+
+def hard_tables(regions: Regions, rows: Rows, n_classes: int, as_integers: bool) -> Array:
+    """The contingency tables ``[batch, k, classes]``."""
+    slots = jnp.arange(regions.used.shape[1], dtype=jnp.int32)[:, None, None]
+
+    def share_out(x: Array) -> Array:
+        return (first_least(regions.squares(x))[None] == slots).astype(x.dtype)
+
+    return _tabulate(share_out, rows, n_classes, as_integers)
+
+
+def soft_tables(
+    regions: Regions, temperatures: Float[Array, " batch"], rows: Rows, n_classes: int
+) -> Array:
+    """Tables in which a row's shares are ``softmax(-distance² / temperature)``."""
+    points = tiling.choose(regions.used, regions.centroids, 0) / regions.scale[None, None]
+    sharpness = 1 / temperatures[:, None]
+    slopes = 2 * sharpness[..., None] * points / regions.scale[None, None]
+    offsets = jnp.where(regions.used, -sharpness * jnp.sum(points**2, axis=-1), -jnp.inf)
+
+    def share_out(x: Array) -> Array:
+        return jax.nn.softmax(product("bkd,dt->kbt", slopes, x) + offsets.T[..., None], axis=0)
+
+    return _tabulate(share_out, rows, n_classes)
+
+
+def soft_table(
+    X: Any, y: Any, centroids: Any, *, n_classes: int, temperature: Any = 1.0, weights: Any = None
+) -> Float[Array, "k classes"]:
+    """A contingency table with gradients: each row is shared out by ``softmax(-d² / temperature)``.
+
+    Distance is Euclidean, on ``X`` as given. A centroid that is NaN is an unused slot.
+
+    Example:
+        >>> from jaxclust import directed
+        >>> directed.soft_table([[0.0], [5.0]], [0, 1], [[-9.0], [9.0]], n_classes=2).round(3)
+        Array([[0.5, 0. ],
+               [0.5, 1. ]], dtype=float32)
+    """
+    X = inputs.as_table(X)
+    y = inputs.as_classes(y, len(X), inputs.check_count("n_classes", n_classes))
+    centroids = as_centroids(centroids, X)
+    weights = inputs.as_weights(weights, X)
+    return _soft_table(X, y, centroids, jnp.asarray(temperature, X.dtype), weights, n_classes)
+
+
+def as_centroids(centroids: Any, X: Array) -> Float[Array, "k d"]:
+    """Convert a user's centroids to a JAX array, and check its shape."""
+    centroids = jnp.asarray(centroids, X.dtype)
+    if centroids.ndim != 2 or centroids.shape[1] != X.shape[1]:
+        raise ValueError(f"Centroids must have the shape [k, {X.shape[1]}], not {centroids.shape}.")
+    return centroids
+
+
+@functools.partial(jax.jit, static_argnames="n_classes")
+def _soft_table(
+    X: Array, y: Array, centroids: Array, temperature: Array, weights: Array | None, n_classes: int
+) -> Array:
+    used = ~jnp.any(jnp.isnan(centroids), axis=1)
+    origin = jax.lax.stop_gradient(centroids[jnp.argmax(used)])[None]
+    regions = Regions((centroids - origin)[None], used[None], jnp.ones_like(origin[0]))
+    amounts = jnp.ones_like(X[:, 0]) if weights is None else weights
+    rows = tiling.tile((X - origin, y, amounts), regions.plan(len(X), n_classes).tile_rows)
+    return soft_tables(regions, temperature[None], rows, n_classes)[0]
+
+
+def two_nearest(squares: Float[Array, "k batch rows"]) -> tuple[Array, Array, Array]:
+    """Each row's region, and its squared distances from the nearest and the next centroid."""
+    region = first_least(squares)
+    is_own = region[None] == jnp.arange(len(squares), dtype=jnp.int32)[:, None, None]
+    others = jnp.where(is_own, jnp.inf, squares)
+    return region, reduce_leading(smaller, squares), reduce_leading(smaller, others)
+
+
+@functools.partial(jax.jit, static_argnames="with_membership")
+def locate(regions: Regions, X: Array, with_membership: bool = False) -> tuple[Array, ...]:
+    """Each row's region and perhaps its capped ``log2(d2 / d1)``, for a batch of one."""
+
+    def of_tile(x: Array) -> tuple[Array, ...]:
+        region, nearest, second = (a[0] for a in two_nearest(regions.squares(x)))
+        membership = jnp.where(second > nearest, jnp.log2(second / nearest) / 2, 0)
+        return (region, jnp.minimum(membership, MEMBERSHIP_CAP))[: 1 + with_membership]
+
+    return tiling.map_rows(of_tile, tiling.tile(X, regions.plan(len(X)).tile_rows), len(X))

@@ -1,0 +1,206 @@
+"""Every search behind one function, and what it reports."""
+
+import functools
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jaxtyping import Float, Int
+
+from jaxclust import disparity as disparities
+from jaxclust import gakrem, kmeans
+from jaxclust.core import inputs, tiling
+from jaxclust.directed import evolution, problem, refinement, regions, subsets
+from jaxclust.directed.problem import Design, Labelled
+
+METHODS = ("genetic", "random", "exhaustive", "kmeans", "gakrem")
+MAX_REGIONS = 256
+MAX_GENERATIONS = 16
+PATIENCE = 8
+_SAMPLE_ROWS = 4096
+_SAMPLE_ROWS_PER_CLASS = 64
+
+
+class Segmentation(NamedTuple):
+    """The best segmentation found. Its regions come first, and none of them is empty.
+
+    Attributes:
+        indices: Each centroid's row. It is -1 in an unused slot, and where a centroid is no row.
+        centroids: In the user's units, with NaN in unused slots.
+        table: The contingency table: int32, or floats with weights.
+        score: Its disparity. NaN means that no candidate had ``min_regions`` regions.
+        n_regions: The number of regions.
+        scale: Each column's standard deviation, or infinity for a constant column.
+    """
+
+    indices: Int[Array, " k"]
+    centroids: Float[Array, "k d"]
+    table: Array
+    score: Float[Array, ""]
+    n_regions: Int[Array, ""]
+    scale: Float[Array, " d"]
+
+
+class _Effort(NamedTuple):
+    n_trials: Any
+    max_generations: Any
+    patience: Any
+
+
+def search(
+    key: Array,
+    X: Any,
+    y: Any,
+    *,
+    n_classes: int,
+    min_regions: int = 2,
+    max_regions: int = 8,
+    disparity: str | disparities.Disparity = "chi_squared",
+    search: Any = "genetic",
+    weights: Any = None,
+    refine: bool = False,
+    n_trials: int = 1000,
+    population_size: int | None = None,
+    max_generations: int = MAX_GENERATIONS,
+    patience: int = PATIENCE,
+    is_padded: bool = False,
+    tile_bytes: int | None = None,
+) -> Segmentation:
+    """Find centroids whose regions separate the classes.
+
+    Columns are divided by their standard deviations first. ``jaxclust.DirectedSegmentation``
+    describes the options.
+
+    Args:
+        key: A JAX random key.
+        X: The table, ``[rows, columns]``.
+        y: Each row's class, from 0. A row of class -1 is absent.
+        n_classes: The number of classes.
+        search: "genetic", "random", "exhaustive", "kmeans", "gakrem", or centroids ``[k, columns]``
+            that were found some other way.
+        weights: One weight for each row.
+        is_padded: Whether many rows are absent, so that it pays to skip them.
+        tile_bytes: The working memory for one tile. The default suits the device.
+
+    Example:
+        >>> import jax
+        >>> from jaxclust import directed
+        >>> X, y = [[0.0], [1.0], [2.0], [7.0], [8.0], [9.0]], [0, 0, 0, 1, 1, 1]
+        >>> result = directed.search(jax.random.key(0), X, y, n_classes=2)
+        >>> int(result.n_regions), sorted(result.table[:2].tolist())
+        (2, [[0, 3], [3, 0]])
+    """
+    least = inputs.check_count("min_regions", min_regions, 2)
+    most = inputs.check_count("max_regions", max_regions, least)
+    if most > MAX_REGIONS:
+        raise ValueError(f"max_regions may be at most {MAX_REGIONS}, not {most}.")
+    X = inputs.as_table(X, least, "min_regions")
+    y = inputs.as_classes(y, len(X), inputs.check_count("n_classes", n_classes, 2))
+    given = None if isinstance(search, str) else regions.as_centroids(search, X)
+    if population_size is None:
+        population_size = 256 if tiling.on_cpu() else 4096
+    design = Design(
+        inputs.check_choice("search", search, METHODS) if given is None else "given",
+        n_classes,
+        least,
+        most,
+        disparities.resolve(disparity),
+        inputs.check_count("population_size", population_size),
+        bool(refine),
+        is_padded,
+        tile_bytes,
+    )
+    counts = {"n_trials": n_trials, "max_generations": max_generations, "patience": patience}
+    effort = _Effort(*(inputs.as_count(name, value) for name, value in counts.items()))
+    return _search(key, X, y, inputs.as_weights(weights, X), given, effort, design)
+
+
+def _undirected(key: Array, table: Labelled, design: Design) -> tuple[Array, Array]:
+    """Standardised cluster centres, and which of them are used."""
+    least, most = design.min_regions, min(design.max_regions, len(table.values))
+    if design.method == "kmeans":
+        fit = kmeans.fit(key, table.values, range(least, most + 1), weights=table.amounts)
+        return fit.centers, jnp.arange(most) < fit.n_clusters
+    found = gakrem.fit(
+        key, table.values, min_components=least, max_components=most, weights=table.amounts
+    )
+    return found.mixture.means, found.mixture.weights > 0
+
+
+@functools.partial(jax.jit, static_argnames="design")
+def _search(
+    key: Array,
+    X: Array,
+    y: Array,
+    weights: Array | None,
+    given: Array | None,
+    effort: _Effort,
+    design: Design,
+) -> Segmentation:
+    table, origin, scale = problem.standardise(X, y, weights, design.n_classes)
+    sample_key, key = jax.random.split(key)
+    size = max(_SAMPLE_ROWS, _SAMPLE_ROWS_PER_CLASS * design.n_classes)
+    sample = problem.sample(sample_key, table, size, design.n_classes)
+
+    def to_users(points: Array) -> Array:
+        spread = jnp.where(jnp.isinf(scale), 0, scale)
+        return points * spread[None, None] + origin[None, None]
+
+    if design.method in ("genetic", "random", "exhaustive"):
+        if design.method == "genetic":
+            found = evolution.search(key, sample, effort.max_generations, effort.patience, design)
+            indices = jnp.where(found >= 0, sample.source[found], -1)
+        elif design.method == "random":
+            indices = subsets.random(key, table, effort.n_trials, design)
+        else:
+            indices = subsets.exhaustive(table, design)
+        finalists = regions.Regions(X[indices], indices >= 0, scale)
+    else:
+        if given is None:
+            centres, used = _undirected(key, table, design)
+            finalists = regions.Regions(to_users(centres[None]), used[None], scale)
+        else:
+            finalists = regions.Regions(given[None], ~jnp.isnan(given[None, :, 0]), scale)
+        indices = jnp.full(finalists.used.shape, -1, jnp.int32)
+
+    plan = finalists.plan(len(X), design.n_classes, tile_bytes=design.tile_bytes, min_tiles=4)
+    present = jnp.where(table.classes[:, None] >= 0, X, 0)
+    n_used = tiling.n_used(table.amounts) if design.is_padded else None
+    rows = tiling.tile((present, table.classes, table.amounts), plan.tile_rows, n_used)
+
+    def judge(batch: regions.Regions, indices: Array) -> tuple[Array, Segmentation]:
+        """The cost and the report of the best of a batch, on all rows."""
+        tables = regions.hard_tables(batch, rows, design.n_classes, weights is None)
+        costs = design.costs(tables.astype(X.dtype))
+        best = jnp.argmin(costs)
+        return costs[best], _report(batch, tables, indices, best, costs[best], design)
+
+    cost, result = judge(finalists, indices)
+    if not design.refine:
+        return result
+    used = jnp.arange(len(result.indices)) < result.n_regions
+    start = tiling.choose(used, (result.centroids - origin[None]) / scale[None], 0)
+    moved = to_users(refinement.refine(start, used, sample, design))
+    ascents = regions.Regions(moved, jnp.broadcast_to(used, moved.shape[:2]), scale)
+    new_cost, refined = judge(ascents, jnp.full(moved.shape[:2], -1, jnp.int32))
+    margin = 1e-6 * jnp.abs(cost)
+    is_better = (new_cost < cost - margin) & jnp.all(jnp.isfinite(moved))
+    return tiling.choose(is_better, refined, result)
+
+
+def _report(
+    batch: regions.Regions, tables: Array, indices: Array, best: Array, cost: Array, design: Design
+) -> Segmentation:
+    is_filled = jnp.sum(tables[best], axis=1) > 0
+    order = jnp.argsort(~is_filled, stable=True)
+    is_filled, table = is_filled[order], tables[best, order]
+    score = design.disparity(table[None].astype(batch.scale.dtype))[0]
+    return Segmentation(
+        indices=jnp.where(is_filled, indices[best, order], -1),
+        centroids=tiling.choose(is_filled, batch.centroids[best, order], jnp.nan),
+        table=table,
+        score=jnp.where(jnp.isfinite(cost) & ~jnp.any(jnp.isnan(batch.scale)), score, jnp.nan),
+        n_regions=jnp.sum(is_filled, dtype=jnp.int32),
+        scale=batch.scale,
+    )
