@@ -29,7 +29,7 @@ def _section(job, entries):
     ours = results[results.who == US].set_index("case").seconds
     results.insert(3, "ratio", (results.seconds / results.case.map(ours)).where(results.who != US))
     results = results.sort_values("case", kind="stable", key=lambda cases: cases.factorize()[0])
-    shown = results.to_string(index=False, na_rep="", float_format="{:.7g}".format, formatters={
+    shown = results.filter(regex="^[^_]").to_string(index=False, na_rep="", float_format="{:.7g}".format, formatters={
         "seconds": "{:.4f}".format, "ratio": "{:.2f}".format, "first call, s": "{:.2f}".format,
     })  # fmt: skip
     lines = [f"\n## {job}\n", shown]
@@ -39,7 +39,10 @@ def _section(job, entries):
 
 
 def render(entries):
-    """Every job's table. A ratio is the peer's median time over ours."""
+    """Every job's table. A ratio is the peer's median time over ours.
+
+    A figure whose name starts with an underscore is for tallies only.
+    """
     lines = [
         f"\n{jax.devices()[0].device_kind}, {os.cpu_count()} cores, Python "
         f"{platform.python_version()}, JAX {jax.__version__}, scikit-learn {sklearn.__version__}"

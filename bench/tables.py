@@ -15,6 +15,7 @@ class Table(NamedTuple):
     path: Path
     max_k: int
     has_labels: bool
+    has_all_models: bool
 
     @property
     def name(self):
@@ -28,9 +29,18 @@ class Table(NamedTuple):
 
 
 def catalogue(folder):
-    max_k = pd.read_csv(folder / "peers-tables.csv").groupby("set").max_k.first()
+    peers = pd.read_csv(folder / "peers-tables.csv")
+    max_k, all_models = (
+        peers.groupby("set").max_k.first(),
+        set(peers.set[peers.peer == "mclust_all"]),
+    )
     return [
-        Table(path, int(max_k.get(path.stem, 0)), "label" in pd.read_csv(path, nrows=0))
+        Table(
+            path,
+            int(max_k.get(path.stem, 0)),
+            "label" in pd.read_csv(path, nrows=0),
+            path.stem in all_models,
+        )
         for path in sorted((folder / "tables").glob("*.csv"))
     ]
 
@@ -41,3 +51,23 @@ def blobs(n_rows, n_columns, k, seed=0):
     means = rng.normal(0, 4, (k, n_columns)).astype(np.float32)
     labels = rng.integers(k, size=n_rows)
     return means[labels] + rng.standard_normal((n_rows, n_columns), np.float32), labels
+
+
+def separated(k, separation, seed, n_columns=2):
+    """k Gaussians of 50 to 110 rows each, with standard deviations of 0.4 to 1 along random axes.
+
+    The means are ``separation`` or more apart, and each is at most 1.5 times that from another.
+    """
+    rng = np.random.default_rng(seed)
+    means = [np.zeros(n_columns)]
+    while len(means) < k:
+        heading = rng.normal(size=n_columns)
+        step = heading / np.linalg.norm(heading) * separation * rng.uniform(1, 1.5)
+        mean = means[rng.integers(len(means))] + step
+        if np.linalg.norm(np.array(means) - mean, axis=1).min() >= separation:
+            means.append(mean)
+    axes = np.linalg.qr(rng.normal(size=(k, n_columns, n_columns)))[0]
+    roots = axes * rng.uniform(0.4, 1, (k, 1, n_columns))
+    labels = np.repeat(np.arange(k), rng.integers(50, 111, k))
+    noise = np.einsum("nij,nj->ni", roots[labels], rng.normal(size=(len(labels), n_columns)))
+    return np.array(means)[labels] + noise, labels

@@ -8,7 +8,7 @@ import pytest
 from sklearn.cluster import KMeans
 from sklearn.mixture import GaussianMixture
 
-from bench.peers.scikit import best_threads
+from bench.peers.scikit import FromGivenStart, best_threads
 from bench.report import US
 from bench.tables import blobs
 from jaxclust import gakrem, mixture
@@ -16,13 +16,6 @@ from jaxclust import gakrem, mixture
 N_STEPS = 10
 # Rows, columns, k and candidates.
 SHAPES = [(512, 2, 8, 256), (8192, 2, 16, 64), (32768, 8, 16, 16), (262144, 16, 32, 1)]
-
-
-class FromGivenStart(GaussianMixture):
-    """Skips the initial M-step, whose result a given start would replace."""
-
-    def _initialize_parameters(self, X, random_state, xp=None):
-        self._initialize(X, None)
 
 
 @pytest.fixture(params=SHAPES, ids=str)

@@ -1,5 +1,7 @@
 """First fits, compilation included, and peak memory."""
 
+import timeit
+
 import pytest
 from threadpoolctl import threadpool_limits
 
@@ -7,7 +9,7 @@ from bench import fresh
 from bench.peers import scikit
 from bench.report import US
 from bench.tables import blobs
-from jaxclust import GAKREM, datasets
+from jaxclust import GAKREM, DirectedSegmentation, datasets
 
 FAITHFUL_MAX_K = 12
 
@@ -23,6 +25,13 @@ def fit_faithful(who):
 def fit_a_million():
     model = GAKREM(max_components=32, random_state=0).fit(blobs(10**6, 8, 12)[0])
     return {"k": model.n_components_, "true k": 12, "peak, GB": fresh.peak_gigabytes()}
+
+
+def segment(n_rows, search):
+    X, y = blobs(n_rows, 8, 10)
+    model = DirectedSegmentation(search=search, random_state=0).fit(X, y)
+    seconds = min(timeit.repeat(lambda: model.fit(X, y), number=1, repeat=3))
+    return {"warm fit, s": round(seconds, 3), "peak, GB": fresh.peak_gigabytes()}
 
 
 def imported():
@@ -49,4 +58,14 @@ def test_memory(measure):
             lambda: worker.submit(fit_a_million).result(),
             dict,
             rounds=1,
+        )
+
+
+@pytest.mark.parametrize("search", ["genetic", "random"])
+@pytest.mark.parametrize("n_rows", [10**5, 10**6])
+def test_directed_memory(measure, n_rows, search):
+    with fresh.process() as worker:
+        job, case = "DirectedSegmentation, a whole process", f"{n_rows} x 8, 10 classes, {search}"
+        measure(
+            job, case, US, lambda: worker.submit(segment, n_rows, search).result(), dict, rounds=1
         )

@@ -11,6 +11,7 @@ from bench.tables import HEAVY_TIES
 from jaxclust import GAKREM
 
 FULL = "GAKREM, full covariances"
+AUTO = "GAKREM, defaults"
 MANY_CLUSTERS = ("sipu_a1", "sipu_a2", "sipu_a3", "sipu_d31", "sipu_r15", "sipu_unbalance")
 compared = pytest.mark.sets(lambda table: table.max_k)
 
@@ -38,7 +39,17 @@ def tally_bic(results):
     ]
 
 
-TALLIES[FULL] = tally_bic
+def tally_classes(results):
+    if "ARI" not in results:
+        return []
+    return [
+        f"{who}: mean ARI {its.ARI.mean():.3f}, true k on {sum(its.k == its['true k'])} of {len(its)}"
+        for who, its in results.dropna(subset="ARI").groupby("who", sort=False)
+    ]
+
+
+TALLIES[FULL] = TALLIES[AUTO] = lambda results: tally_bic(results) + tally_classes(results)
+TALLIES[f"{AUTO} with ICL"] = tally_classes
 
 
 @compared
@@ -70,6 +81,30 @@ def test_full_mclust(measure, mclust, table):
         lambda: mclust.fit(table.max_k, full=True),
         lambda fit: quality(fit.k, fit.bic, fit.labels, labels),
         rounds=3 if len(X) < 1000 else 1,
+    )
+
+
+@compared
+@pytest.mark.parametrize("criterion", ["bic", "icl"])
+def test_auto(measure, table, criterion):
+    X, labels = table.load()
+    model = GAKREM(criterion=criterion, random_state=0)
+    job, rounds = (AUTO, 3) if criterion == "bic" else (f"{AUTO} with ICL", 1)
+    figures = describe(X, labels)
+    measure(job, table.name, US, lambda: model.fit(X), figures, rounds=rounds, compiles=rounds > 1)
+
+
+@pytest.mark.sets(lambda table: table.has_all_models)
+def test_auto_mclust(measure, mclust, table):
+    X, labels = table.load()
+    mclust.load(X)
+    measure(
+        AUTO,
+        table.name,
+        "mclust_all",
+        lambda: mclust.fit(table.max_k, full=False),
+        lambda fit: quality(fit.k, fit.bic, fit.labels, labels),
+        rounds=1,
     )
 
 

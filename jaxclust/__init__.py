@@ -6,13 +6,17 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from jaxclust.core.status import Status
     from jaxclust.estimators.gakrem import GAKREM
+    from jaxclust.estimators.gaussian_mixture import GaussianMixture
+    from jaxclust.estimators.kmeans import KMeans
     from jaxclust.estimators.segmentation import DirectedSegmentation
 
-__all__ = ["GAKREM", "DirectedSegmentation", "Status"]
+__all__ = ["GAKREM", "DirectedSegmentation", "GaussianMixture", "KMeans", "Status"]
 
 # Loaded on first use, so that importing the package costs neither scikit-learn nor matplotlib.
 _MODULES = ("datasets", "directed", "disparity", "gakrem", "kmeans", "mixture", "plot")
 _HOMES = {
+    "GaussianMixture": "estimators.gaussian_mixture",
+    "KMeans": "estimators.kmeans",
     "DirectedSegmentation": "estimators.segmentation",
     "GAKREM": "estimators.gakrem",
     "Status": "core.status",

@@ -1,17 +1,22 @@
 """Pictures of fitted estimators. Each function draws on ``ax``, or a new figure, and returns it."""
 
+import warnings
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib import colormaps
 from matplotlib.axes import Axes
-from matplotlib.patches import Ellipse
+from matplotlib.collections import LineCollection
+from matplotlib.patches import Ellipse, Patch
 from matplotlib.ticker import MaxNLocator
 from scipy import stats
 
 _MOST_POINTS = 20_000
 _MOST_NUMBERED = 30
+_MOST_CURVES = 6
+_MOST_NAMED = 10
+_GRID = 300
 _COVERAGE = 0.95
 
 
@@ -86,11 +91,13 @@ def clusters(
     """The rows in their clusters' colours, with the ellipse that holds 95% of each component.
 
     One column gives a histogram under the densities. Above two, ``pair`` chooses two columns by
-    position, and the default is the principal plane.
+    position, and the default is the principal plane. Missing cells are drawn where expected.
     """
-    ax, labels, X = _axes(ax), model.predict(X), np.asarray(X, float)
+    ax, labels, X = _axes(ax), model.predict(X), model.impute(X)
     view = _view(model, X, names, pair)
-    means, covariances = view(model.means_), view.axes.T @ model.covariances_ @ view.axes
+    spreads = model.mixture_.covariances
+    spreads = spreads[..., None] * np.eye(X.shape[1]) if spreads.ndim == 2 else spreads
+    means, covariances = view(model.means_), view.axes.T @ spreads @ view.axes
     colours = _colours(np.arange(len(means)))
     ax.set_title(f"k = {len(means)}, {model.covariance_type_} covariances")
     if X.shape[1] == 1:
@@ -120,11 +127,11 @@ def clusters(
 
 
 def scores(model: Any, *, ax: Axes | None = None) -> Axes:
-    """The best score that a ``GAKREM`` search found for each k and covariance type."""
+    """The best score that a ``GAKREM`` search found for each k, under the best few models."""
     ax, table = _axes(ax), model.scores_
     name = model.criterion.upper() if isinstance(model.criterion, str) else "score"
     excess = table["score"] - model.criterion_
-    for kind in dict.fromkeys(table["covariance_type"]):
+    for kind in list(dict.fromkeys(table["covariance_type"][np.argsort(excess)]))[:_MOST_CURVES]:
         its = table["covariance_type"] == kind
         ax.plot(
             table["n_components"][its], excess[its], "o-", markersize=3, linewidth=1, label=kind
@@ -138,4 +145,66 @@ def scores(model: Any, *, ax: Axes | None = None) -> Axes:
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))
     ax.set(xlabel="components", ylabel=f"{name} above the chosen one", title="Best score found")
     ax.legend(fontsize=8)
+    return ax
+
+
+def _legend(ax: Axes, classes: np.ndarray) -> None:
+    if len(classes) <= _MOST_NAMED:
+        patches = [Patch(color=colour) for colour in _colours(np.arange(len(classes)))]
+        for text in ax.legend(patches, list(map(str, classes)), fontsize=8).get_texts():
+            text.set_parse_math(False)
+
+
+def regions(
+    model: Any,
+    X: Any,
+    y: Any,
+    *,
+    pair: Sequence[int] | None = None,
+    names: Sequence[str] | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """The rows in their classes' colours, and the centroids of a ``DirectedSegmentation``.
+
+    With one or two columns, each region is outlined and tinted by its main class. Above two, no
+    plane shows the borders, so lines join rows to their centroids; ``pair`` is as in ``clusters``.
+    """
+    ax, own, X = _axes(ax), model.apply(X), np.asarray(X, float)
+    view, shown = _view(model, X, names, pair), _some_rows(len(X))
+    classes = np.searchsorted(model.classes_, np.asarray(y))[shown]
+    points, centroids = view(X[shown]), view(model.centroids_)
+    if X.shape[1] == 1:
+        points = np.column_stack([points, classes + np.linspace(-0.3, 0.3, len(shown))])
+        centroids = np.column_stack([centroids, model.table_.argmax(axis=1)])
+        ax.set_yticks([])
+    _scatter(ax, points, c=_colours(classes), zorder=2)
+    if X.shape[1] > 2:
+        ends = np.stack([points, centroids[own[shown]]], axis=1)[:1000]
+        ax.add_collection(LineCollection(list(ends), colors="0.8", linewidths=0.3, zorder=1))
+    else:
+        limits = (*ax.get_xlim(), *ax.get_ylim())
+        grid = np.meshgrid(np.linspace(*limits[:2], _GRID), np.linspace(*limits[2:], _GRID))
+        places = np.stack(grid, axis=-1)[..., : X.shape[1]]
+        with warnings.catch_warnings(action="ignore", category=UserWarning):
+            cells = model.apply(places.reshape(_GRID**2, -1) @ view.axes.T).reshape(_GRID, _GRID)
+        tints = _colours(model.table_.argmax(axis=1))[cells]
+        ax.imshow(tints, extent=limits, origin="lower", aspect="auto", alpha=0.15)
+        for region in np.unique(cells):
+            ax.contour(*grid, cells == region, [0.5], colors="0.3", linewidths=0.6)
+    _number(ax, centroids)
+    _legend(ax, model.classes_)
+    _label_axes(ax, [*view.titles, "class"])
+    ax.set_title(f"{model.n_regions_} regions")
+    return ax
+
+
+def class_mix(model: Any, *, ax: Axes | None = None) -> Axes:
+    """The training rows of each region of a ``DirectedSegmentation``, by class."""
+    ax, table = _axes(ax), model.table_
+    regions, classes = np.nonzero(table)
+    starts = (np.cumsum(table, axis=1) - table)[regions, classes]
+    ax.barh(regions, table[regions, classes], left=starts, color=_colours(classes))
+    ax.invert_yaxis()
+    ax.yaxis.set_major_locator(MaxNLocator(integer=True))
+    ax.set(xlabel="rows", ylabel="region", title="Class mix")
     return ax

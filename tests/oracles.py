@@ -6,6 +6,7 @@ import warnings
 import jax
 import numpy as np
 from scipy import special, stats
+from scipy.spatial.distance import cdist
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.mixture import GaussianMixture
 
@@ -86,6 +87,20 @@ def scikit_em(start, X, n_steps, covariance_type):
         covariances = covariances.reshape(k, -1, 1) * np.eye(d)
     fitted = Mixture(model.weights_, model.means_, np.broadcast_to(covariances, (k, d, d)))
     return fitted, np.array(model.lower_bounds_)
+
+
+def contingency(X, y, candidates, n_classes, weights=None, margin=0.0):
+    """Tables by argmin, without rows whose two least squared distances are within ``margin``."""
+    X, y, tables = np.asarray(X, float), np.asarray(y), []
+    for candidate in np.asarray(candidates):
+        squares = np.where(candidate >= 0, cdist(X, X[candidate], "sqeuclidean"), np.inf)
+        least, second = np.sort(squares, axis=1)[:, :2].T
+        counted = (y >= 0) & np.isfinite(least) & (least <= second * (1 - margin))
+        table = np.zeros((len(candidate), n_classes))
+        amounts = 1 if weights is None else weights[counted]
+        np.add.at(table, (squares.argmin(1)[counted], y[counted]), amounts)
+        tables.append(table)
+    return np.array(tables)
 
 
 @contextlib.contextmanager

@@ -7,6 +7,13 @@ from sklearn.mixture import GaussianMixture
 from threadpoolctl import threadpool_limits
 
 
+class FromGivenStart(GaussianMixture):
+    """Skips the initial M-step, whose result a given start would replace."""
+
+    def _initialize_parameters(self, X, random_state, xp=None):
+        self._initialize(X, None)
+
+
 def best_threads(probe):
     """A context with one thread or all of them, whichever runs ``probe`` faster."""
 

@@ -8,6 +8,7 @@ import numpy as np
 
 import jaxclust
 from jaxclust.cli import columns, results, sheet
+from jaxclust.mixture.models import NAMES
 
 _RUNNERS_UP = 3
 
@@ -16,7 +17,9 @@ def run(options: Namespace) -> None:
     """Cluster a file with GAKREM."""
     results.check_targets(options)
     table = sheet.read(options)
-    numbers = columns.numeric(table, options)
+    numbers = columns.numeric(table, options, allow_gaps=True)
+    if n_gaps := np.isnan(numbers.X).sum():
+        table.notes.append(f"Missing cells: {n_gaps}. Their rows are judged by the other cells.")
     types = options.covariance_type
     model = jaxclust.GAKREM(
         options.min_components,
@@ -62,6 +65,16 @@ def _with_spread(mean: float, spread: float) -> str:
     return f"{mean:.{max(places, 0)}f} ± {spread:.{max(places, 0)}f}"
 
 
+def _meaning(name: str) -> str:
+    """A model's three letters, in words."""
+    if name not in NAMES:
+        return ""
+    kinds = {"E": "equal", "V": "varying"}
+    shape = "round" if name[1] == "I" else f"{kinds[name[1]]} shape"
+    axes = "along the columns" if name[2] == "I" else f"{kinds[name[2]]} orientation"
+    return f" ({', '.join([f'{kinds[name[0]]} volume', shape, axes][: 3 - (name[1] == 'I')])})"
+
+
 def _describe(fit: dict[str, Any], names: list[str]) -> list[str]:
     k, criterion, scores = fit["n_components"], fit["criterion"].upper(), fit["scores"]
     places = 4 if criterion == "LOG_K" else 1
@@ -81,7 +94,8 @@ def _describe(fit: dict[str, Any], names: list[str]) -> list[str]:
         for i in np.argsort(scores["score"])[1 : 1 + _RUNNERS_UP]
     ]
     return [
-        f"{k} cluster{'s' * (k != 1)} with {fit['covariance_type']} covariances. "
+        f"{k} cluster{'s' * (k != 1)} with {fit['covariance_type']} covariances"
+        f"{_meaning(fit['covariance_type'])}.",
         f"{criterion} {fit['score']:.{places}f}; lower is better.",
         "",
         *results.aligned(["cluster", "rows", "weight", *names], rows),

@@ -12,6 +12,7 @@ _TEXT = "replace(trim(cell, ' \t\u00a0'), '\u2212', '-')"
 IS_MISSING = f"coalesce(lower({_TEXT}) IN {MISSING}, true)"
 _GROUPED = r"[-+]?[1-9]\d{0,2}([, \x{a0}\x{202f}]\d{3})+(\.\d*)?"
 _WITH_UNIT = r"[<>~$€£¥(]? ?[-+]?[\d.,]*\d ?[^\d]{0,12}"
+_FEW_ROWS = 5
 _ROW_NUMBER_NAMES = ("id", "index", "row", "rownames", "unnamed: 0", "__index_level_0__")
 
 
@@ -97,12 +98,35 @@ def _reason_to_skip(sheet: Sheet, name: str, values: np.ndarray, is_chosen: bool
             f"{_where(sheet, name, stray)} is not a finite number. "
             "Correct it, or --ignore the column."
         )
-    raise ValueError(
-        f"{_where(sheet, name, missing)} is a missing value. Fill it, or --ignore the column."
-    )
+    return None
 
 
-def numeric(sheet: Sheet, options: Namespace, reserved: Collection[str] = ()) -> Numbers:
+def _check_gaps(sheet: Sheet, X: np.ndarray, names: list[str], allow_gaps: bool) -> None:
+    gaps = np.isnan(X)
+    if (is_blank := gaps.all(axis=1)).any():
+        raise ValueError(
+            f"Data row {np.argmax(is_blank) + 1} has no number in any of {', '.join(names)}. "
+            "Fill it, or remove it."
+        )
+    if gaps.any() and not allow_gaps:
+        column = int(np.argmax(gaps.any(axis=0)))
+        raise ValueError(
+            f"{_where(sheet, names[column], gaps[:, column])} is a missing value. "
+            "Fill it, or --ignore the column."
+        )
+
+
+def _check_total(X: np.ndarray) -> None:
+    """A row of totals would pass for an outlier."""
+    sums = np.nansum(X[:-1], axis=0)
+    is_sum = np.isclose(X[-1], sums, rtol=1e-4, atol=0) | np.isnan(X[-1])
+    if len(X) > _FEW_ROWS and is_sum.all() and np.nansum(np.abs(X[-1])) > 0:
+        raise ValueError(f"Data row {len(X)} holds the sums of the rows above it. Remove it.")
+
+
+def numeric(
+    sheet: Sheet, options: Namespace, reserved: Collection[str] = (), allow_gaps: bool = False
+) -> Numbers:
     """The columns that the options choose, or else all the numeric ones that are not reserved."""
     chosen, ignored = sheet.find(options.columns), sheet.find(options.ignore)
     free = [name for name in sheet.names if name not in reserved]
@@ -118,7 +142,25 @@ def numeric(sheet: Sheet, options: Namespace, reserved: Collection[str] = ()) ->
             used[name] = values
     if not used:
         raise ValueError(f"No numeric column is left to use. Skipped: {list_skipped(skipped)}.")
-    return Numbers(np.column_stack(list(used.values())), list(used), skipped, decimal)
+    X = np.column_stack(list(used.values()))
+    _check_gaps(sheet, X, list(used), allow_gaps)
+    _check_total(X)
+    return Numbers(X, list(used), skipped, decimal)
+
+
+def labels(sheet: Sheet, wanted: str) -> tuple[str, np.ndarray]:
+    """The name of the column of classes, and its cells as text."""
+    name, *others = sheet.find([wanted])
+    if others:
+        raise ValueError("--label takes one column.")
+    # Words such as "none" or "NA" may well be classes, so only an empty cell is missing.
+    cells = np.asarray(sheet.evaluate(name, "coalesce(trim(cell), '')")).astype(str)
+    if (is_empty := cells == "").any():
+        raise ValueError(f"Data row {np.argmax(is_empty) + 1} has no label in column {name!r}.")
+    values = _parse(sheet, name, _find_decimal(sheet, [name]))
+    if np.isfinite(values).all() and (values % 1).any():
+        raise ValueError(f"Column {name!r} is continuous, and regions separate classes.")
+    return name, cells
 
 
 def list_skipped(skipped: dict[str, str]) -> str:

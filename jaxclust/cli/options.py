@@ -50,8 +50,26 @@ def make_parser() -> argparse.ArgumentParser:
         "--covariance-type",
         default="auto",
         metavar="A,B",
-        help="full, tied, diag or spherical, or several (default: all)",
+        help="full, tied, diag, spherical or EII to VVV, or several (default: all fourteen)",
     )
     add("--criterion", choices=["bic", "icl", "aic", "log_k"], default="bic")
     add("--max-time", type=float, metavar="SECONDS", help="return the best so far after this long")
+
+    add = _add_command(
+        commands,
+        "segment",
+        "find a few rows whose regions separate the classes",
+        "each one's region, its main class and that class's share",
+        "the regions, and their class mix",
+    ).add_argument
+    add("--label", required=True, metavar="COLUMN", help="the column that holds the classes")
+    add("--min-regions", type=int, default=2, metavar="K", help="the fewest (default: 2)")
+    add("--max-regions", type=int, default=8, metavar="K", help="the most (default: 8)")
+    measures = ["chi_squared", "information_gain", "gain_ratio"]
+    add("--disparity", choices=measures, default=measures[0])
+    searches = ["genetic", "random", "exhaustive", "kmeans", "gakrem"]
+    add("--search", choices=searches, default=searches[0])
+    add("--trials", type=int, default=1000, metavar="N", help="for --search random (default: 1000)")
+    add("--refine", action="store_true", help="let the centroids move off the rows")
+    add("--balanced", action="store_true", help="give every class the same total weight")
     return parser

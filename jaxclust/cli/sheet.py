@@ -73,7 +73,7 @@ def _read(path: Path, options: Namespace) -> Sheet:
         texts.filter(f"trim(concat({', '.join(columns)})) <> ''").to_table("cells")
     except duckdb.Error as error:
         lines = [line for line in str(error).splitlines() if line and "Original Line" not in line]
-        remedy = " If it is text, try --encoding or --delimiter." if is_text else ""
+        remedy = " Try --encoding or --delimiter, and check for mixed line ends." if is_text else ""
         raise ValueError(f"Cannot read {options.file}: {' '.join(lines[:2])}{remedy}") from None
 
     cells, names = database.table("cells"), source.columns

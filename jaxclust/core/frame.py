@@ -2,10 +2,12 @@
 
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 
+from jaxclust.core.arrays import ratio
 from jaxclust.core.sampling import spread_rows
 
 _MEDIAN_ROWS = 63
@@ -15,11 +17,12 @@ class Table(NamedTuple):
     """Standardised rows: the user's are ``values * scale + origin``.
 
     Attributes:
-        values: Zero wherever the weight is zero.
+        values: Zero wherever the weight is zero, and in missing cells.
         weights: Divided by the largest, so that sums neither overflow nor vanish.
         origin: A median, which a far outlier cannot drag away from the other rows.
         scale: Each column's mean distance from the origin, or all columns' if they share one.
         total_weight: The sum of the weights as they were given.
+        observed: False in each missing cell, or None if the table is complete.
     """
 
     values: Float[Array, "rows columns"]
@@ -27,11 +30,25 @@ class Table(NamedTuple):
     origin: Float[Array, " columns"]
     scale: Float[Array, " columns"]
     total_weight: Float[Array, ""]
+    observed: Bool[Array, "rows columns"] | None
+
+    @property
+    def rows(self) -> tuple[Array, ...]:
+        """What a tile holds: values, weights and, with missing cells, the mask."""
+        mask = () if self.observed is None else (self.observed,)
+        return (self.values, self.weights, *mask)
+
+    def log_volume_of(self, weights: Float[Array, "batch rows"]) -> Float[Array, " batch"]:
+        """What mean log-densities under these weights lose on the way back to the user's units."""
+        if self.observed is None:
+            return jnp.broadcast_to(jnp.sum(jnp.log(self.scale)), len(weights))
+        volumes = jnp.sum(jnp.where(self.observed, jnp.log(self.scale)[None], 0), axis=1)
+        return ratio(jnp.sum(weights * volumes[None], axis=1), jnp.sum(weights, axis=1))
 
     @property
     def log_volume(self) -> Array:
-        """What a log-density loses on the way back to the user's units."""
-        return jnp.sum(jnp.log(self.scale))
+        """The same, under the table's own weights."""
+        return self.log_volume_of(self.weights[None])[0]
 
     @property
     def n_rows(self) -> Array:
@@ -48,14 +65,20 @@ def median(X: Array, weights: Array | None) -> Float[Array, " columns"]:
     return jnp.sort(typical, axis=0, stable=False)[len(typical) // 2]
 
 
-def standardise(X: Array, weights: Array | None, *, one_scale: bool = False) -> Table:
+def standardise(
+    X: Array, weights: Array | None, observed: Array | None = None, *, one_scale: bool = False
+) -> Table:
     """Centre and scale ``X``: by column, or with ``one_scale`` so that shapes are kept."""
-    origin = median(X, weights)
-    weights = jnp.ones(len(X), X.dtype) if weights is None else weights
+    given, weights = weights, jnp.ones(len(X), X.dtype) if weights is None else weights
     total_weight = jnp.sum(weights)
     weights = weights / jnp.max(weights)
-    centred = jnp.where(weights[:, None] > 0, X - origin[None], 0)
-    scale = jnp.sum(weights[:, None] * jnp.abs(centred), axis=0) / jnp.sum(weights)
+    amounts = weights[:, None] if observed is None else jnp.where(observed, weights[:, None], 0)
+    if observed is None:
+        origin = median(X, given)
+    else:
+        origin = jax.vmap(median, 1)(jnp.where(observed, X, 0)[..., None], amounts)[:, 0]
+    centred = jnp.where(amounts > 0, X - origin[None], 0)
+    scale = ratio(jnp.sum(amounts * jnp.abs(centred), axis=0), jnp.sum(amounts, axis=0))
     common = jnp.where(jnp.max(scale) > 0, jnp.mean(scale), 1)
     scale = jnp.where((scale > 0) & (not one_scale), scale, common)
-    return Table(centred / scale[None], weights, origin, scale, total_weight)
+    return Table(centred / scale[None], weights, origin, scale, total_weight, observed)

@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 from jaxtyping import Float, Int
 
-from jaxclust.core.arrays import blank, first_least
+from jaxclust.core.arrays import blank
 from jaxclust.core.tiling import take
 
 
@@ -66,10 +66,13 @@ def select(population: Population, size: int) -> Population:
     costs = jnp.where(jnp.isfinite(population.costs), population.costs, jnp.inf)
     niches = population.niches
     # Comparing all pairs is several times faster than XLA's sort, at the sizes of a population.
-    rivals = jnp.where(niches[:, None] == niches[None], costs[:, None], jnp.inf)
-    costs = jnp.where(
-        first_least(rivals, longest_chain=0) == jnp.arange(len(costs), dtype="i4"), costs, jnp.inf
+    is_ahead = jnp.where(
+        jnp.tri(len(costs), k=-1, dtype=bool),
+        costs[None] <= costs[:, None],
+        costs[None] < costs[:, None],
     )
+    is_beaten = jnp.any(is_ahead & (niches[None] == niches[:, None]), axis=1)
+    costs = jnp.where(is_beaten, jnp.inf, costs)
     negated, best = jax.lax.top_k(-costs, size)
     return Population(take(population.members, best), -negated, niches[best])
 

@@ -53,12 +53,24 @@ def named_function(name: str, value: Any, functions: Mapping[str, F]) -> F:
     return functions[value]
 
 
-def check_finite(X: np.ndarray) -> None:
-    """Name the first cell of a table that is NaN or infinite."""
-    if not np.isfinite(X).all():
-        row, column = np.argwhere(~np.isfinite(X))[0]
-        cause = "NaN (a missing value)" if np.isnan(X[row, column]) else "infinity"
-        raise ValueError(f"X contains {cause} at row {row}, column {column}. Drop or fill it.")
+def check_amount(name: str, value: Any) -> float:
+    """Return ``value`` as a float, if it is a finite number that is not negative."""
+    if not isinstance(value, numbers.Real) or not 0 <= float(value) < np.inf:
+        raise ValueError(f"{name} must be a number of at least 0, not {value!r}.")
+    return float(value)
+
+
+def check_finite(X: np.ndarray, allow_gaps: bool = False) -> None:
+    """Name the first cell of a table that is infinite, or NaN where gaps are not allowed."""
+    step = max(2**18 // X.shape[1], 1)
+    for start in range(0, len(X), step):
+        part = X[start : start + step]
+        if np.isinf(part).any() if allow_gaps else not np.isfinite(part).all():
+            row, column = np.argwhere(np.isinf(part) if allow_gaps else ~np.isfinite(part))[0]
+            cause = "NaN (a missing value)" if np.isnan(part[row, column]) else "infinity"
+            raise ValueError(
+                f"X contains {cause} at row {start + row}, column {column}. Drop or fill it."
+            )
 
 
 def check_weights(weights: Any, n_rows: int, name: str = "weights") -> Any:
@@ -89,6 +101,22 @@ def as_table(X: Any, min_rows: int = 1, needed_for: str = "") -> Float[Array, "r
     if isinstance(X, np.ndarray):
         check_finite(X)
     return jnp.asarray(X, float if X.dtype == np.float64 else jnp.float32)
+
+
+def as_gappy_table(
+    X: Any, observed: Any, min_rows: int = 1, needed_for: str = ""
+) -> tuple[Array, Array | None]:
+    """Return a table with zeros in its missing cells, and its mask of observed cells or None."""
+    if observed is not None:
+        xp = jnp if isinstance(X, jax.Array) or isinstance(observed, jax.Array) else np
+        X, observed = xp.asarray(X), xp.asarray(observed)
+        if observed.shape != X.shape or observed.dtype != bool:
+            raise ValueError(
+                f"observed must be True or False for each cell of X {X.shape}, "
+                f"not {observed.dtype} of shape {observed.shape}."
+            )
+        X, observed = xp.where(observed, X, xp.zeros((), X.dtype)), jnp.asarray(observed)
+    return as_table(X, min_rows, needed_for), observed
 
 
 def as_weights(weights: Any, X: Array) -> Float[Array, " rows"] | None:

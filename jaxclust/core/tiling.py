@@ -146,7 +146,7 @@ def take(batch: T, index: Any) -> T:
 
 
 def choose(condition: Array, if_true: T, if_false: T | float) -> T:
-    """``where`` over two pytrees, or an array and a number, with ``condition`` on their leading axes."""
+    """``where`` over pytrees, or an array and a number, with ``condition`` on the leading axes."""
 
     def where(a: Array, b: Array) -> Array:
         return jnp.where(jnp.expand_dims(condition, range(jnp.ndim(condition), a.ndim)), a, b)

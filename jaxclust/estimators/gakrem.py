@@ -10,7 +10,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from jaxclust.core import inputs
 from jaxclust.core.status import Status
-from jaxclust.estimators import gakrem_loop, tables
+from jaxclust.estimators import gakrem_loop, shapes, tables
 from jaxclust.estimators.mixture_base import MixtureEstimator
 from jaxclust.gakrem import criteria, scoring
 from jaxclust.gakrem.problem import MAX_GENERATIONS, Design, Settings
@@ -28,7 +28,8 @@ class GAKREM(MixtureEstimator):
         min_components: The least k.
         max_components: The largest k. None starts at 16, and doubles while the leader is near the
             top. A winner at a cap that you set gives a warning.
-        covariance_type: "full", "tied", "diag", "spherical", a list of them, or "auto" for all.
+        covariance_type: One of "EII" to "VVV", their aliases "full", "tied", "diag" and
+            "spherical", a list of those, or "auto" for all fourteen.
         criterion: "bic", "icl", "aic", "log_k", or a function of a ``gakrem.Summary``. Lower is
             better.
         algorithm: "inherit", where children start from their parents' fitted parameters, or
@@ -106,7 +107,7 @@ class GAKREM(MixtureEstimator):
         return cls(**(paper | options))
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Search for the best mixture for ``X``, which is ``[rows, columns]``. ``y`` is unused."""
+        """Search on ``X``, which is ``[rows, columns]`` with NaN in missing cells."""
         least = inputs.check_count("min_components", self.min_components)
         cap = self.max_components
         cap = None if cap is None else inputs.check_count("max_components", cap, least)
@@ -116,16 +117,13 @@ class GAKREM(MixtureEstimator):
             raise ValueError(
                 f"max_time must be a positive number of seconds, not {self.max_time!r}."
             )
-        X = tables.validate(self, X, reset=True)
-        weights = tables.validate_weights(sample_weight, len(X))
+        X = tables.validate(self, X, reset=True, allow_gaps=True)
+        weights = tables.validate_weights(sample_weight, len(X), least, "min_components")
         n_rows = int(np.count_nonzero(weights))
-        if n_rows < least:
-            raise ValueError(
-                f"X has {n_rows} rows (n_samples={n_rows}), fewer than min_components={least}."
-            )
         top = gakrem_loop.first_range(least, cap, n_rows)
         design = Design.checked(
             gakrem_loop.slots_for(top, cap),
+            X.shape[1],
             self.covariance_type,
             self.criterion,
             self.population_size,
@@ -159,20 +157,18 @@ class GAKREM(MixtureEstimator):
     ) -> None:
         """Set the attributes, in float64 and in the user's units."""
         k, d = int(fit.n_components), len(table.origin)
-        weights, means, covariances = (np.asarray(part[:k], np.float64) for part in fit.mixture)
-        if design.is_diagonal:
-            covariances = covariances[..., None] * np.eye(d)
+        weights, means, covariances = tables.to_users([part[:k] for part in fit.mixture], table)
         self.n_components_ = k
         self.covariance_type_ = design.names[int(fit.model)]
-        self.weights_ = weights / weights.sum()
-        self.means_ = means * table.scale + table.origin
-        self.covariances_ = covariances * table.scale**2
+        self.weights_ = weights
+        self.means_ = means
+        self.covariances_ = shapes.to_public(covariances, "full")
         self.converged_ = bool(fit.status == Status.CONVERGED)
         self.n_iter_ = int(fit.n_generations)
 
         def columns(scores: Scores) -> dict[str, np.ndarray]:
             _, likelihood, uncertainty, k, model = (a[scores.n_components > 0] for a in scores)
-            likelihood = likelihood.astype(np.float64) - d * np.log(table.scale)
+            likelihood = likelihood.astype(np.float64) - table.log_volume
             records = scoring.Record(likelihood, uncertainty.astype(np.float64), k, model)
             summary = scoring.summarise(records, design.names, d, total_weight)
             return {

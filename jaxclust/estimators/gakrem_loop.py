@@ -108,8 +108,8 @@ def run(
 ) -> Outcome:
     """Search until nothing improves, doubling the range of k while the leader is near its top."""
     limit = min(cap or UNLIMITED, int(np.count_nonzero(table.weights)))
-    X, weights = jax.device_put((table.X, table.weights))
-    problem = prepare(key, X, weights, design)
+    arrays = jax.device_put((table.X, table.weights, table.observed))
+    problem = prepare(key, *arrays, design)
     state = _blank_state(problem, design)
     clock, ran_out = _Clock(max_time), False
     clock.calibrate(state, problem, settings, design)
@@ -138,7 +138,7 @@ def run(
                 top = min(2 * top, limit)
                 design = dataclasses.replace(design, n_slots=slots_for(top, cap))
                 settings = settings._replace(max_components=np.int32(top))
-                wider = prepare(key, X, weights, design)
+                wider = prepare(key, *arrays, design)
                 # Chromosomes index the sample, so theirs has to stay.
                 problem = wider._replace(sample=problem.sample) if design.published else wider
                 phase, state = SEEDING, _widened(state, _blank_state(problem, design))

@@ -98,8 +98,7 @@ class DirectedSegmentation(ClassifierMixin, TransformerMixin, BaseEstimator):
             weights = weights * self._class_weights(codes, weights)[codes]
         is_weighted = sample_weight is not None or self.class_weight is not None
         kept = np.flatnonzero(weights)
-        if len(kept) < len(X):
-            X, codes, weights = X[kept], codes[kept], weights[kept]
+        X, codes, weights = tables.drop_weightless(weights, X, codes, weights)
         labels.check_several(codes)
         if (n_distinct := tables.count_distinct(X, least)) < least:
             raise ValueError(f"X has {n_distinct} distinct rows, fewer than min_regions={least}.")

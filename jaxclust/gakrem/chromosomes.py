@@ -64,7 +64,7 @@ def evaluate(
     Args:
         X: The table, ``[rows, columns]``.
         chromosomes: Row indices ``[P, k]``, with -1 in unused places. The rows are first centres.
-        covariance_type: "full", "tied", "diag" or "spherical".
+        covariance_type: "full", "tied", "diag", "spherical", or one of "EII" to "VVV".
         criterion: A name or a function from ``criteria``; "log_k" gives the paper's fitness.
         weights: One weight for each row.
         kmeans_steps: The Lloyd steps before EM.
@@ -102,8 +102,9 @@ def _evaluate(
 
     def score(block: Array) -> Evaluation:
         index = jnp.zeros(len(block), jnp.int32)
-        seeded = trial.begin(seed(block, table.values, rows, limits.units, is_diagonal, n_steps))
-        tried = trial.advance(seeded, models.look_up([name], index), rows, limits)
+        moments = seed(block, table.values, rows, limits.units, is_diagonal, n_steps)
+        maximise = functools.partial(guard.maximise, models.look_up([name], index), limits)
+        tried = trial.advance(trial.begin(moments, [name]), maximise, rows)
         foreseen = scoring.record(tried, index)._replace(
             log_likelihood=scoring.extrapolate(tried) - table.log_volume
         )

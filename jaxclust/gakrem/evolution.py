@@ -18,6 +18,7 @@ from jaxclust.gakrem.racing import Member
 from jaxclust.gakrem.scoring import Record
 from jaxclust.kmeans import seeding
 from jaxclust.mixture import starts, trial
+from jaxclust.mixture.models import MODELS
 from jaxclust.mixture.parameters import Mixture
 
 SEEDING, BREEDING, FINISHING, DONE = range(4)
@@ -53,7 +54,8 @@ def init(n_columns: int, dtype: Any, design: Design) -> State:
     means = blank((*shape, n_columns), dtype)
     covariances = means if design.is_diagonal else blank((*means.shape, n_columns), dtype)
     empty = Mixture(blank(shape, dtype), means, covariances)
-    tried = jax.tree.map(lambda a: blank(a.shape, a.dtype), jax.eval_shape(trial.begin, empty))
+    shapes = jax.eval_shape(lambda moments: trial.begin(moments, design.names), empty)
+    tried = jax.tree.map(lambda a: blank(a.shape, a.dtype), shapes)
     genes = blank(shape, value=-1) if design.published else None
 
     def records(size: int) -> Record:
@@ -65,6 +67,31 @@ def init(n_columns: int, dtype: Any, design: Design) -> State:
         blank(()),
         records(design.n_slots * len(design.names)),
         records(design.max_generations + 1),
+    )
+
+
+def _seeded_models(design: Design, n_columns: int) -> list[int]:
+    """The models of fresh starts, simplest first. Among many, a review brings in the others."""
+    chosen = range(len(design.names))
+    if design.reviews:
+        landmarks = [MODELS[name] for name in ("full", "tied", "diag")]
+        chosen = [i for i in chosen if MODELS[design.names[i]] in landmarks] or chosen
+    return list(dict.fromkeys([racing.simplest_model(design, n_columns), *chosen]))
+
+
+def _review(population: Population, children: Member, state: State, design: Design) -> Member:
+    """Put in the first children's places one member under every model.
+
+    It is the leader or, while nothing improves, the best with ever fewer or more components.
+    """
+    sizes, stalled = population.members.trial.scored.mixture.n_components, state.evolution.stalled
+    wanted = sizes[0] + (stalled + 1) // 2 * (1 - 2 * (stalled % 2))
+    fits = (sizes == wanted) & jnp.isfinite(population.costs)
+    model = jnp.arange(design.population_size, dtype=jnp.int32)
+    moments = tiling.take(population.members.trial.moments, jnp.full_like(model, jnp.argmax(fits)))
+    takes_part = jnp.any(fits) & (state.phase == BREEDING) & (model < len(design.names))
+    return tiling.choose(
+        takes_part, Member(trial.begin(moments, design.names), model, None), children
     )
 
 
@@ -80,8 +107,9 @@ def _spread_starts(
     is_widened = state.evolution.generation > state.n_seedings
     least = jnp.where(is_widened, settings.max_components // 2, 0).clip(settings.min_components)
     k = least + below(position, settings.max_components - least + 1)
-    turn = jnp.arange(size, dtype=jnp.int32) + state.n_seedings * (len(design.names) // 2)
-    model = (turn + racing.simplest_model(design, len(problem.scale))) % len(design.names)
+    tried = _seeded_models(design, len(problem.scale))
+    turn = jnp.arange(size, dtype=jnp.int32) + state.n_seedings * (len(tried) // 2)
+    model = jnp.array(tried, jnp.int32)[turn % len(tried)]
     return jnp.arange(design.n_slots)[None] < k[:, None], model, index % starts.N_VIEWS
 
 
@@ -114,7 +142,7 @@ def _vary_inheriting(
             units=problem.limits.units,
             least=settings.min_components,
             most=settings.max_components,
-            n_models=len(design.names),
+            names=design.names,
         )
 
     def breed() -> tuple[Mixture, Array]:
@@ -122,7 +150,13 @@ def _vary_inheriting(
         return jax.vmap(breed_one)(numbers[:, 2:], *parents)
 
     moments, model = lax.cond(state.phase == SEEDING, seed, breed)
-    return Member(trial.begin(moments), model, None)
+    tried = trial.begin(moments, design.names)
+    if tried.axes is not None:
+        mothers = genetic.pick_parents(population, numbers[:, 0], _PRESSURE)
+        inherits = (mothers.model == model) & (state.phase != SEEDING)
+        tried = tried._replace(axes=tiling.choose(inherits, mothers.trial.axes, tried.axes))
+    children = Member(tried, model, None)
+    return _review(population, children, state, design) if design.reviews else children
 
 
 def _vary_published(
@@ -152,7 +186,11 @@ def _vary_published(
         units = problem.limits.units
         return chromosomes.seed(block, problem.sample, problem.rows, units, design.is_diagonal)
 
-    return Member(trial.begin(tiling.map_blocks(seed, genes, design.block(problem))), model, genes)
+    return Member(
+        trial.begin(tiling.map_blocks(seed, genes, design.block(problem)), design.names),
+        model,
+        genes,
+    )
 
 
 def _update_table(
@@ -222,7 +260,7 @@ def step(state: State, problem: Problem, settings: Settings, design: Design) -> 
 
 def _next_phase(state: State, k: Array, settings: Settings, design: Design) -> Array:
     # More components leave more places where a better child could be hiding.
-    usual = _PUBLISHED_PATIENCE if design.published else 4 + k // 8
+    usual = _PUBLISHED_PATIENCE if design.published else 4 + 2 * design.reviews + k // 8
     patience = jnp.where(settings.patience > 0, settings.patience, usual)
     is_over = state.evolution.stalled >= patience
     is_over |= state.evolution.generation >= design.max_generations

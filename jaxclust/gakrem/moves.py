@@ -4,9 +4,11 @@ A child is one parent, perhaps crossed with another, which then loses a componen
 both. Every function here makes one child, from moments in standardised units.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jaxtyping import Float
 
@@ -14,6 +16,7 @@ from jaxclust.core.arrays import product, ratio
 from jaxclust.core.sampling import Draws, below
 from jaxclust.core.tiling import choose, take
 from jaxclust.mixture.factor import Factored
+from jaxclust.mixture.models import MODELS
 from jaxclust.mixture.parameters import Mixture, outer, times, weigh
 
 _CROSS, _REMOVE, _ADD, _REMODEL = range(4)
@@ -154,6 +157,16 @@ def _add(
     return _put(_put(moments, slot, old), jnp.argmin(moments.weights), new)
 
 
+def _remodel(draws: Draws, model: Array, names: Sequence[str]) -> Array:
+    """Another model: most often one that differs in a single letter."""
+    codes = np.array([MODELS[name] for name in names])
+    steps = np.sum(np.abs(codes[:, None] - codes[None]), axis=-1)
+    ends = np.cumsum(np.where(steps > 0, 0.4**steps, 1e-9), axis=1)
+    number = draws.one()
+    shares = jnp.asarray(ends[:, :-1] / ends[:, -1:], number.dtype)[model]
+    return jnp.sum(number > shares, dtype=jnp.int32)
+
+
 def breed(
     draws: Draws,
     mother: Parent,
@@ -163,10 +176,10 @@ def breed(
     units: Float[Array, " d"],
     least: Array,
     most: Array,
-    n_models: int,
+    names: Sequence[str],
 ) -> tuple[Mixture, Array]:
     """Make one child's moments and model, keeping between ``least`` and ``most`` components."""
-    recipes = _RECIPES + (_REMODEL_RECIPES if n_models > 1 else ())
+    recipes = _RECIPES + (_REMODEL_RECIPES if len(names) > 1 else ())
     shares = [share for share, _ in recipes]
     ends = [sum(shares[: i + 1]) / sum(shares) for i in range(len(shares) - 1)]
     number = draws.one()
@@ -184,6 +197,6 @@ def breed(
     child = choose(removes, _remove(draws, mother, boldness), mother.moments)
     child = choose(adds, _add(draws, child, mother, boldness, sample, units), child)
     child = choose(crosses, _cross(draws, mother.moments, father.moments), child)
-    other = (mother.model + 1 + below(draws.one(), max(n_models - 1, 1))) % n_models
+    other = _remodel(draws, mother.model, names)
     child = child._replace(weights=weigh(1 / jnp.sum(child.weights), child.weights))
     return child, jnp.where(steps[_REMODEL], other, mother.model)

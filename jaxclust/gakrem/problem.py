@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jaxtyping import Float
@@ -19,6 +18,7 @@ from jaxclust.kmeans import seeding
 from jaxclust.mixture import expectation, guard, models, starts
 
 MAX_GENERATIONS = 500
+_FEW_MODELS = 4
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,6 +37,7 @@ class Design:
     def checked(
         cls,
         n_slots: int,
+        n_columns: int,
         covariance_type: str | Sequence[str],
         criterion: str | criteria.Criterion,
         population_size: int | None,
@@ -46,11 +47,12 @@ class Design:
     ) -> "Design":
         """Make a design from a user's options."""
         inputs.check_choice("algorithm", algorithm, ("inherit", "published"))
+        names = models.check_names(covariance_type, n_columns)
         if population_size is None:
-            population_size = 16 if tiling.on_cpu() else 256
+            population_size = (16 if len(names) <= _FEW_MODELS else 32) if tiling.on_cpu() else 256
         return cls(
             n_slots,
-            models.check_names(covariance_type),
+            names,
             criteria.resolve(criterion),
             inputs.check_count("population_size", population_size, 2),
             algorithm == "published",
@@ -63,18 +65,28 @@ class Design:
         """Whether the search holds variances only."""
         return models.axis_aligned(self.names)
 
-    def plan(self, shape: tuple[int, ...]) -> tiling.Plan:
+    @property
+    def reviews(self) -> bool:
+        """Whether models are too many to meet by chance, so that leaders try each in turn."""
+        return not self.published and _FEW_MODELS < len(self.names) <= self.population_size // 2
+
+    def plan(self, shape: tuple[int, ...], has_gaps: bool) -> tiling.Plan:
         """The tiles and blocks for a table of this shape."""
         # Small blocks let the race drop losers early; a GPU would rather be full.
         block = min(4, self.population_size) if tiling.on_cpu() else self.population_size
         return expectation.plan(
-            shape, (block, self.n_slots), self.is_diagonal, tile_bytes=self.tile_bytes, min_tiles=8
+            shape,
+            (block, self.n_slots),
+            self.is_diagonal,
+            has_gaps,
+            tile_bytes=self.tile_bytes,
+            min_tiles=8,
         )
 
     def block(self, problem: "Problem") -> int:
         """How many candidates go through a pass together."""
         n_tiles, n_columns, tile_rows = problem.rows.tiles[0].shape
-        return self.plan((n_tiles * tile_rows, n_columns)).block
+        return self.plan((n_tiles * tile_rows, n_columns), len(problem.rows.tiles) > 2).block
 
 
 class Settings(NamedTuple):
@@ -108,18 +120,33 @@ class Problem(NamedTuple):
     limits: guard.Limits
     origin: Float[Array, " d"]
     scale: Float[Array, " d"]
+    log_volume: Float[Array, ""]
     total_weight: Float[Array, ""]
     key: Array
 
 
 @functools.partial(jax.jit, static_argnames="design")
-def prepare(key: Array, X: Array, weights: Array | None, design: Design) -> Problem:
+def prepare(
+    key: Array, X: Array, weights: Array | None, observed: Array | None, design: Design
+) -> Problem:
     """Standardise, measure, tile and sample a table. Trailing rows of weight 0 cost no passes."""
-    table = standardise(X, weights)
+    table = standardise(X, weights, observed)
     limits = guard.measure(table)
     rows = tiling.tile(
-        (table.values, table.weights), design.plan(X.shape).tile_rows, tiling.n_used(table.weights)
+        table.rows,
+        design.plan(X.shape, observed is not None).tile_rows,
+        tiling.n_used(table.weights),
     )
     sample, _ = seeding.draw(key, table, 0, design.n_slots)
     views = starts.views(sample, limits.units, design.is_diagonal)
-    return Problem(rows, sample, views, limits, table.origin, table.scale, table.total_weight, key)
+    return Problem(
+        rows,
+        sample,
+        views,
+        limits,
+        table.origin,
+        table.scale,
+        table.log_volume,
+        table.total_weight,
+        key,
+    )

@@ -1,5 +1,6 @@
 """Phase II: partial EM, where the extrapolation decides who gets more steps."""
 
+import functools
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -115,7 +116,8 @@ def develop(
         model = models.look_up(design.names, block.model)
         # Finalists converge in the fast form, and then take a last round in the exact one.
         exact = is_final & has_finished(block)[0]
-        tried = trial.advance(block.trial, model, problem.rows, problem.limits, exact)
+        maximise = functools.partial(guard.maximise, model, problem.limits)
+        tried = trial.advance(block.trial, maximise, problem.rows, exact=exact)
         return _Entrant(tried, block.model, block.n_rounds + 1, jnp.full(len(block.model), exact))
 
     entrants = _Entrant(

@@ -20,7 +20,7 @@ from jaxclust.mixture.parameters import Mixture, rescale
 class Scores(NamedTuple):
     """Fits in the user's units. Where there is none, k is 0 and the floats are NaN.
 
-    ``model`` indexes the covariance types that were searched; "auto" is ``MODELS``' order.
+    ``model`` indexes the covariance types that were searched; "auto" runs from EII to VVV.
     """
 
     score: Array
@@ -61,7 +61,7 @@ def report(state: evolution.State, problem: Problem, design: Design) -> GakremFi
     """Describe a search in the user's units."""
 
     def scores(records: Record) -> Scores:
-        likelihood = records.log_likelihood - jnp.sum(jnp.log(problem.scale))
+        likelihood = records.log_likelihood - problem.log_volume
         score = racing.score(records._replace(log_likelihood=likelihood), problem, design)
         floats = (score, likelihood, records.uncertainty)
         masked = (jnp.where(records.n_components > 0, a, jnp.nan) for a in floats)
@@ -71,7 +71,7 @@ def report(state: evolution.State, problem: Problem, design: Design) -> GakremFi
     winner = tiling.take(population.members.trial, slice(1))
     mixture = tiling.take(winner.scored.mixture, 0)
     order = jnp.argsort(jnp.where(mixture.weights > 0, mixture.means[:, 0], jnp.inf))
-    status = winner.status(racing.final_tolerance(problem))[0]
+    status = winner.status(winner.has_converged(racing.final_tolerance(problem)))[0]
     is_lost = jnp.isinf(population.costs[0]) & (status != Status.NOT_FINITE.value)
     best = scores(evolution.leader(state))
     return GakremFit(
@@ -96,6 +96,7 @@ def fit(
     covariance_type: str | Sequence[str] = "auto",
     criterion: str | criteria.Criterion = "bic",
     weights: Any = None,
+    observed: Any = None,
     algorithm: str = "inherit",
     population_size: int | None = None,
     patience: int | None = None,
@@ -112,6 +113,7 @@ def fit(
         X: The table, ``[rows, columns]``.
         max_components: The largest k, and the number of slots in the result.
         weights: One weight for each row.
+        observed: A mask like ``X`` that is False in the missing cells, which may hold anything.
         tile_bytes: The working memory for one tile. The default suits the device.
 
     Example:
@@ -124,19 +126,31 @@ def fit(
     """
     least = inputs.check_count("min_components", min_components)
     most = inputs.check_count("max_components", max_components, least)
+    X, observed = inputs.as_gappy_table(X, observed, least, "min_components")
     design = Design.checked(
-        most, covariance_type, criterion, population_size, algorithm, max_generations, tile_bytes
+        most,
+        X.shape[1],
+        covariance_type,
+        criterion,
+        population_size,
+        algorithm,
+        max_generations,
+        tile_bytes,
     )
     settings = Settings.checked(least, most, patience)
-    X = inputs.as_table(X, least, "min_components")
-    return _fit(key, X, inputs.as_weights(weights, X), settings, design)
+    return _fit(key, X, inputs.as_weights(weights, X), observed, settings, design)
 
 
 @functools.partial(jax.jit, static_argnames="design")
 def _fit(
-    key: Array, X: Array, weights: Array | None, settings: Settings, design: Design
+    key: Array,
+    X: Array,
+    weights: Array | None,
+    observed: Array | None,
+    settings: Settings,
+    design: Design,
 ) -> GakremFit:
-    problem = prepare(key, X, weights, design)
+    problem = prepare(key, X, weights, observed, design)
     state = lax.while_loop(
         lambda state: state.phase != evolution.DONE,
         lambda state: evolution.step(state, problem, settings, design),

@@ -83,6 +83,7 @@ def _refill(centers: Centers, is_empty: Array, errors: Array, rows: Rows) -> tup
 
 def _advance(run: Run, rows: Rows, rules: Rules, cosine: bool) -> Run:
     """One round of steps for a block, which ends by measuring the inertia."""
+    eps = jnp.finfo(run.inertia.dtype).eps
     last_step = jnp.minimum(run.n_steps + rules.round_steps, rules.max_steps)
 
     def is_active(current: Run) -> Array:
@@ -95,7 +96,10 @@ def _advance(run: Run, rows: Rows, rules: Rules, cosine: bool) -> Run:
             has_direction = jnp.any(moved.points != 0, axis=-1)
             points = tiling.choose(has_direction, unit_length(moved.points), current.centers.points)
             moved = moved._replace(points=points)
-        shifts = jnp.sum((moved.points - current.centers.points) ** 2, axis=-1)
+        change = moved.points - current.centers.points
+        # A fused multiply-add leaves a remainder even where a centre has not moved.
+        change = jnp.where(jnp.abs(change) <= eps * jnp.abs(moved.points), 0, change)
+        shifts = jnp.sum(change**2, axis=-1)
         gain = jnp.sum(counts * shifts, axis=-1)
         # Written so that NaN stops too.
         goes_on = (gain > rules.tol * current.inertia) & (jnp.sum(shifts, -1) > rules.shift_tol)

@@ -10,20 +10,39 @@ from jax import Array, lax
 from jaxtyping import Float
 
 from jaxclust.core import inputs, tiling
-from jaxclust.mixture import expectation
-from jaxclust.mixture.factor import factor_above
-from jaxclust.mixture.parameters import Mixture, as_mixture, blank_unused, times
+from jaxclust.mixture import expectation, missing
+from jaxclust.mixture.factor import Factored, factor_above
+from jaxclust.mixture.missing import Completion
+from jaxclust.mixture.parameters import Mixture, as_mixture, as_one_mixture, blank_unused, times
 
 T = TypeVar("T")
 
 
-def map_logits(function: Callable[[Array], T], mixture: Mixture, X: Array) -> T:
-    """Apply ``function`` to one mixture's weighted log-densities ``[k, rows]``, tile by tile."""
+def _prepared(mixture: Mixture) -> tuple[Factored, Array]:
+    """One mixture as a ``[k, 1]`` block, and the origin that it has been moved to."""
     # An origin taken from the mixture keeps each row's result apart from the other rows.
     origin = lax.stop_gradient(mixture.means[jnp.argmax(mixture.weights)])[None]
     centred = blank_unused(mixture._replace(means=mixture.means - origin))
-    tiny = float(jnp.finfo(X.dtype).tiny)
-    factored = factor_above(tiling.take(centred, (slice(None), None)), tiny)
+    tiny = float(jnp.finfo(origin.dtype).tiny)
+    return factor_above(tiling.take(centred, (slice(None), None)), tiny), origin
+
+
+def _map_completions(
+    use: Callable[[Completion], T], mixture: Mixture, X: Array, observed: Array
+) -> T:
+    factored, origin = _prepared(mixture)
+    plan = expectation.plan(X.shape, (1, len(mixture.weights)), mixture.is_diagonal, True)
+    rows = tiling.tile((X - origin, observed), plan.tile_rows)
+    return tiling.map_rows(lambda tile: missing.complete(use, factored, *tile), rows, len(X))
+
+
+def map_logits(
+    function: Callable[[Array], T], mixture: Mixture, X: Array, observed: Array | None
+) -> T:
+    """Apply ``function`` to one mixture's weighted log-densities ``[k, rows]``, tile by tile."""
+    if observed is not None:
+        return _map_completions(lambda found: function(found.logits[:, 0]), mixture, X, observed)
+    factored, origin = _prepared(mixture)
     logits = expectation.centred_logits(factored)
     plan = tiling.plan(len(X), 1, mixture.means.size)
     rows = tiling.tile(X - origin, plan.tile_rows)
@@ -43,15 +62,19 @@ def posterior(logits: Float[Array, "k rows"]) -> Float[Array, "k rows"]:
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _for_each_mixture(function: Callable[[Array], Array], mixture: Mixture, X: Array) -> Array:
+def _for_each_mixture(
+    function: Callable[[Array], Array], mixture: Mixture, X: Array, observed: Array | None
+) -> Array:
     batch = mixture.weights.shape[:-1]
     flat = jax.tree.map(lambda a: a.reshape(-1, *a.shape[len(batch) :]), mixture)
-    results = lax.map(lambda one: map_logits(function, one, X), flat)
+    results = lax.map(lambda one: map_logits(function, one, X, observed), flat)
     return results.reshape(*batch, *results.shape[1:])
 
 
-def log_prob(mixture: Mixture, X: Any) -> Float[Array, "*batch rows"]:
+def log_prob(mixture: Mixture, X: Any, *, observed: Any = None) -> Float[Array, "*batch rows"]:
     """The log-density of each row: ``ln Σ_j w_j N(x; μ_j, Σ_j)``.
+
+    With a mask ``observed``, it is the density of the observed cells.
 
     Example:
         >>> from jaxclust import mixture
@@ -59,23 +82,38 @@ def log_prob(mixture: Mixture, X: Any) -> Float[Array, "*batch rows"]:
         >>> round(float(mixture.log_prob(normal, [[0.0]])[0]), 4)
         -0.9189
     """
-    X = inputs.as_table(X)
-    return _for_each_mixture(log_density, as_mixture(mixture, X.dtype, X.shape[1]), X)
+    X, observed = inputs.as_gappy_table(X, observed)
+    return _for_each_mixture(log_density, as_mixture(mixture, X.dtype, X.shape[1]), X, observed)
 
 
-def responsibilities(mixture: Mixture, X: Any) -> Float[Array, "*batch rows k"]:
+def responsibilities(
+    mixture: Mixture, X: Any, *, observed: Any = None
+) -> Float[Array, "*batch rows k"]:
     """The probability that each row came from each component. An unused slot gets 0."""
-    X = inputs.as_table(X)
-    return _for_each_mixture(posterior, as_mixture(mixture, X.dtype, X.shape[1]), X)
+    X, observed = inputs.as_gappy_table(X, observed)
+    return _for_each_mixture(posterior, as_mixture(mixture, X.dtype, X.shape[1]), X, observed)
+
+
+def impute(mixture: Mixture, X: Any, *, observed: Any) -> Float[Array, "rows d"]:
+    """Fill each missing cell with its expected value, given the rest of its row."""
+    X, observed = inputs.as_gappy_table(X, observed)
+    return filled(as_mixture(as_one_mixture(mixture), X.dtype, X.shape[1]), X, observed)
+
+
+@jax.jit
+def filled(mixture: Mixture, X: Array, observed: Array) -> Array:
+    """``impute``, for checked arrays."""
+    means = blank_unused(mixture).means[..., None]
+
+    def expected(found: Completion) -> Array:
+        return jnp.sum(posterior(found.logits) * (means + found.deviations[:, 0]), axis=0)
+
+    return jnp.where(observed, X, _map_completions(expected, mixture, X, observed))
 
 
 def sample(key: Array, mixture: Mixture, n: int) -> Float[Array, "n d"]:
     """Draw ``n`` independent rows from one mixture."""
-    dtype = jnp.result_type(jnp.asarray(mixture.means), jnp.float32)
-    mixture = as_mixture(mixture, dtype)
-    if mixture.weights.ndim != 1:
-        raise ValueError("sample takes one mixture; use jax.vmap for a batch.")
-    return sample_with_labels(key, mixture, inputs.check_count("n", n))[0]
+    return sample_with_labels(key, as_one_mixture(mixture), inputs.check_count("n", n))[0]
 
 
 @functools.partial(jax.jit, static_argnums=2)

@@ -5,7 +5,10 @@ log-density is linear in them, so the pass is two matrix products. Raw moments c
 component that is tight for its distance from the origin, and such a block takes the *centred* form,
 at about twice the cost.
 
-Inside a tile, arrays are laid out ``[component, candidate, row]``.
+One shared covariance, and missing cells, each have a form of their own.
+
+Inside a tile, arrays are laid out ``[component, candidate, row]``. Weights are ``[row]``, or
+``[candidate, row]``.
 """
 
 from collections.abc import Callable
@@ -17,10 +20,11 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import Float
 
-from jaxclust.core import tiling
+from jaxclust.core import distances, tiling
 from jaxclust.core.arrays import gram, larger, product, ratio, reduce_leading
 from jaxclust.core.tiling import Rows, fold
 from jaxclust.kmeans.lloyd import with_ones
+from jaxclust.mixture import missing
 from jaxclust.mixture.factor import Factored
 from jaxclust.mixture.parameters import Mixture, diagonal, outer, times, weigh
 
@@ -29,6 +33,7 @@ T = TypeVar("T")
 # The raw form's relative error in a variance, and its absolute error in a log-density, are about
 # the squared whitened distance from the origin times epsilon. This is the most that is allowed.
 _RAW_ERROR = 3e-4
+_FEW_COLUMNS = 8
 
 
 class Expectation(NamedTuple):
@@ -63,15 +68,18 @@ def _raw_pays(n_components: int, n_columns: int, is_diagonal: bool) -> bool:
 
 
 def plan(
-    shape: tuple[int, ...], slots: tuple[int, ...], is_diagonal: bool, **options: Any
+    shape: tuple[int, ...],
+    slots: tuple[int, ...],
+    is_diagonal: bool,
+    has_gaps: bool = False,
+    **options: Any,
 ) -> tiling.Plan:
     """The tile and block for EM of ``[candidates, k]`` slots. Options are ``tiling.plan``'s."""
     (n_rows, n_columns), (n_candidates, k) = shape, slots
     # The centred form holds a number for every column too, but only memory, not cache, limits it.
-    per_candidate = k * -(-n_columns // 16)
-    return tiling.plan(
-        n_rows, n_candidates, per_candidate, _n_features(n_columns, is_diagonal) // 2, **options
-    )
+    per_candidate = k * (n_columns if has_gaps else -(-n_columns // 16))
+    shared = min(_n_features(n_columns, is_diagonal) // 2, 4 * n_columns)
+    return tiling.plan(n_rows, n_candidates, per_candidate, shared, **options)
 
 
 def swap(block: T) -> T:
@@ -92,8 +100,9 @@ def _responsibilities(logits: Array, weights: Array) -> tuple[Array, tuple[Array
     # XLA would redo the sum for each of its uses, but it keeps the result of a division.
     inverse = 1 / total
     uncertainty = -jnp.log(inverse)
-    scores = tuple(jnp.sum(a * weights[None], -1) for a in (largest + uncertainty, uncertainty))
-    return exponentials * (weights[None] * inverse)[None], scores
+    weights = jnp.atleast_2d(weights)
+    scores = tuple(jnp.sum(a * weights, -1) for a in (largest + uncertainty, uncertainty))
+    return exponentials * (weights * inverse)[None], scores
 
 
 def centred_logits(factored: Factored) -> Callable[[Array], Array]:
@@ -136,7 +145,7 @@ def centred_pass(
     by_column = jnp.moveaxis(reference, -1, 0)[..., None]
 
     def statistics(tile: tuple[Array, Array]) -> tuple[Array, Array, T]:
-        x, weights = tile
+        x, weights = tile[:2]
         shares, extra = lax.optimization_barrier(share_out(x, weights))
         deviations = x[:, None, None] - by_column
         weighted = shares[None] * deviations
@@ -154,7 +163,7 @@ def centred_pass(
     else:
         seconds = sums[..., 1:] - outer(firsts, reference, False)
         seconds = (seconds + jnp.swapaxes(seconds, -1, -2)) / 2
-    total = jnp.sum(counts[:, 0])
+    total = jnp.sum(counts, axis=0)
     return _moments(counts, firsts, seconds, reference), jax.tree.map(lambda a: a / total, extra)
 
 
@@ -186,7 +195,7 @@ def _raw(factored: Factored, precisions: Array, rows: Rows) -> Expectation:
         shares, scores = _responsibilities(product("kbf,ft->kbt", coefficients, features), weights)
         if factored.mixture.weights.size < len(features):
             # A product runs faster with its longer side first.
-            sums = product("ft,ct->fc", features, shares.reshape(-1, len(weights)))
+            sums = product("ft,ct->fc", features, shares.reshape(-1, x.shape[1]))
             return sums.T.reshape(coefficients.shape), scores
         return product("kbt,ft->kbf", shares, features), scores
 
@@ -196,15 +205,95 @@ def _raw(factored: Factored, precisions: Array, rows: Rows) -> Expectation:
         position = np.zeros((d, d), np.int32)
         position[left, right] = position[right, left] = np.arange(len(left))
         seconds = seconds[..., position]
-    scores = tuple(score / jnp.sum(counts[:, 0]) for score in scores)
+    scores = tuple(score / jnp.sum(counts, axis=0) for score in scores)
     return Expectation(
         _moments(counts, firsts, seconds, jnp.zeros_like(means)), scores[0], scores[1]
     )
 
 
-def expect(factored: Factored, rows: Rows, exact: Array | bool = False) -> Expectation:
-    """Score a block of mixtures, and gather their next moments. ``exact`` bars the raw form."""
+def _with_gaps(factored: Factored, rows: Rows) -> Expectation:
+    factored = swap(factored)
+    subscripts = "kbit,kbit->kbi" if factored.mixture.is_diagonal else "kbit,kbjt->kbij"
+
+    def statistics(tile: tuple[Array, Array, Array]) -> tuple:
+        def gather(found: missing.Completion) -> tuple:
+            shares, scores = _responsibilities(found.logits, tile[1])
+            weighted = shares[:, :, None] * found.deviations
+            seconds = product(subscripts, weighted, found.deviations) + found.doubt(shares)
+            return jnp.sum(shares, axis=-1), jnp.sum(weighted, axis=-1), seconds, scores
+
+        return missing.complete(gather, factored, tile[0], tile[2])
+
+    counts, firsts, seconds, scores = fold(statistics, rows)
+    moments = _moments(counts, firsts, seconds, factored.mixture.means)
+    return Expectation(moments, *(score / jnp.sum(counts, axis=0) for score in scores))
+
+
+def tied_logits(factored: Factored) -> Callable[[Array], Array]:
+    """Like ``centred_logits``, for components that share a covariance: rows are whitened once."""
+    whiteners, heights = factored.whiteners[0], factored.log_heights[..., None]
+    centres = product("bij,kbj->ikb", whiteners, factored.mixture.means)[..., None]
+
+    def logits(x: Array) -> Array:
+        whitened = product("ibj,jt->ibt", jnp.swapaxes(whiteners, 0, 1), x)
+        return heights - 0.5 * distances.squared(centres, whitened[:, None])
+
+    return logits
+
+
+def _tied(factored: Factored, rows: Rows) -> Expectation:
+    """Every component gets the pooled covariance, which takes one product for all of them.
+
+    A row's scatter about the means is that about its own blend of them, plus the blend's about
+    the means. Neither cancels.
+    """
+    # An unused slot holds no real whitener.
+    heaviest = jnp.argmax(factored.mixture.weights, axis=1)
+    whiteners = factored.whiteners[jnp.arange(len(heaviest)), heaviest]
+    factored = swap(factored)
+    factored = factored._replace(whiteners=jnp.broadcast_to(whiteners, factored.whiteners.shape))
+    logits, means = tied_logits(factored), swap(factored.mixture.means)
+
+    def statistics(tile: tuple[Array, Array]) -> tuple:
+        x, weights = tile
+        shares, scores = _responsibilities(logits(x), weights)
+        shares, weights = swap(shares), jnp.atleast_2d(weights)[:, None]
+        blend = ratio(shares, weights)
+        residuals = x[None] - product("bki,bkt->bit", means, blend)
+        scatter = product("bit,bjt->bij", residuals * weights, residuals)
+        overlaps, firsts = (product("bkt,blt->bkl", shares, a) for a in (blend, residuals))
+        return overlaps, firsts, scatter, scores
+
+    overlaps, firsts, scatter, scores = fold(statistics, rows)
+    counts, gaps = jnp.sum(overlaps, axis=-1), means[:, :, None] - means[:, None]
+    pulls = weigh(overlaps, gaps)
+    firsts -= jnp.sum(pulls, axis=2)
+    shifts = ratio(firsts, counts[..., None])
+    scatter += product("bkli,bklj->bij", pulls, gaps) / 2 - product("bki,bkj->bij", firsts, shifts)
+    total = jnp.sum(counts, axis=1)
+    covariance = (scatter + jnp.swapaxes(scatter, 1, 2)) / (2 * total[:, None, None])
+    covariances = jnp.broadcast_to(covariance[:, None], (*means.shape, means.shape[-1]))
+    moments = Mixture(counts / total[:, None], means + shifts, covariances)
+    return Expectation(moments, *(score / total for score in scores))
+
+
+def expect(
+    factored: Factored, rows: Rows, exact: Array | bool = False, is_tied: Array | bool = False
+) -> Expectation:
+    """Score a block of mixtures, and gather their next moments.
+
+    ``exact`` bars the raw form. ``is_tied`` promises that each mixture has one covariance, and
+    that only the pooled one is wanted back.
+    """
     mixture = factored.mixture
+    if len(rows.tiles) > 2:
+        return _with_gaps(factored, rows)
+    if is_tied is not False and mixture.means.shape[-1] > _FEW_COLUMNS:
+        if is_tied is True:
+            return _tied(factored, rows)
+        return lax.cond(
+            is_tied, lambda: _tied(factored, rows), lambda: expect(factored, rows, exact)
+        )
     if exact is True or not _raw_pays(
         mixture.weights.size, mixture.means.shape[-1], mixture.is_diagonal
     ):
@@ -212,8 +301,8 @@ def expect(factored: Factored, rows: Rows, exact: Array | bool = False) -> Expec
     allowed = _RAW_ERROR / jnp.finfo(mixture.means.dtype).eps
     precisions = factored.whiteners**2 if mixture.is_diagonal else gram(factored.whiteners)
     sharpness = precisions if mixture.is_diagonal else diagonal(precisions)
-    distances = jnp.sum(sharpness * (mixture.means**2 + mixture.variances), axis=-1)
-    is_safe = ~jnp.any(distances > allowed) & ~jnp.asarray(exact)
+    reach = jnp.sum(sharpness * (mixture.means**2 + mixture.variances), axis=-1)
+    is_safe = ~jnp.any(reach > allowed) & ~jnp.asarray(exact)
     unscored = jnp.zeros_like(mixture.weights[:, 0])
     first = lax.cond(
         is_safe,

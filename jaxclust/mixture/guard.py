@@ -21,9 +21,10 @@ from jaxclust.core.arrays import ratio
 from jaxclust.core.frame import Table
 from jaxclust.core.sampling import spread_rows
 from jaxclust.core.tiling import choose
-from jaxclust.mixture import models
-from jaxclust.mixture.factor import Column, Factored, factor, rounding_noise
-from jaxclust.mixture.models import EQUAL, IDENTITY, Model
+from jaxclust.mixture.constraint import constrain, pooled
+from jaxclust.mixture.factor import Column, factor, rounding_noise
+from jaxclust.mixture.maximisation import Maximum
+from jaxclust.mixture.models import IDENTITY, VARIABLE, Model
 from jaxclust.mixture.parameters import Mixture, blank_unused
 
 _MOST_ROWS = 2**16
@@ -55,11 +56,15 @@ def measure(table: Table) -> Limits:
     """Find the limits of a table."""
     values, weights = table.values, table.weights
     present = weights[:, None] > 0
+    is_whole = present
+    if table.observed is not None:
+        is_whole = present & jnp.all(table.observed, axis=1, keepdims=True)
+        is_whole = jnp.where(jnp.sum(is_whole) > 2 * values.shape[1], is_whole, present)
     if len(values) > _MOST_ROWS:
         chosen = spread_rows(
             present[:, 0].astype(values.dtype), jnp.full(_MOST_ROWS, 0.5, values.dtype)
         )
-        values, present = values[chosen], present[chosen]
+        values, present, is_whole = values[chosen], present[chosen], is_whole[chosen]
     # Absent rows are 0, as is the origin, which is a value of every column: they add no step.
     ordered = jnp.sort(values, axis=0, stable=False)
     steps = jnp.diff(ordered, axis=0)
@@ -68,7 +73,9 @@ def measure(table: Table) -> Limits:
     variances = jnp.sum(values**2, axis=0) / jnp.sum(present, dtype=values.dtype)
     return Limits(
         grid=jnp.where(jnp.isfinite(step), step**2, 0),
-        redundant=jnp.where(_is_redundant(values, present), _REDUNDANT_FLOOR * variances, 0),
+        redundant=jnp.where(
+            _is_redundant(jnp.where(is_whole, values, 0), is_whole), _REDUNDANT_FLOOR * variances, 0
+        ),
         units=table.scale / jnp.max(table.scale),
         n_rows=table.n_rows,
     )
@@ -92,15 +99,16 @@ def rows_needed(model: Model, n_columns: int) -> Array:
     return jnp.where(model.orientation == IDENTITY, 3, 2 * n_columns + 1)
 
 
-def maximise(moments: Mixture, model: Model, limits: Limits) -> tuple[Factored, Array]:
-    """The guarded M-step for a block. Also returns how many components of each candidate borrow."""
-    dtype, n_columns = moments.means.dtype, moments.means.shape[-1]
-    mixture = models.constrain(moments, model, limits.units)
-    weights = mixture.weights
-    needed = rows_needed(model, n_columns).astype(dtype) - 0.5
-    too_few = (weights * limits.n_rows < needed[:, None]) & (model.volume != EQUAL)[:, None]
-    covariances = choose(too_few, models.pooled(mixture), mixture.covariances)
-    mixture = blank_unused(mixture._replace(covariances=covariances))
+def maximise(model: Model, limits: Limits, moments: Mixture, axes: Array | None) -> Maximum:
+    """The guarded M-step for a block."""
+    weights, dtype, n_columns = moments.weights, moments.means.dtype, moments.means.shape[-1]
+    # Only a shape of its own lets a component lie flat on its rows.
+    needed = jnp.where(model.shape == VARIABLE, rows_needed(model, n_columns), 3)
+    owns_a_part = (model.volume == VARIABLE) | (model.shape == VARIABLE)
+    too_few = (weights * limits.n_rows < needed.astype(dtype)[:, None] - 0.5) & owns_a_part[:, None]
+    moments = moments._replace(covariances=choose(too_few, pooled(moments), moments.covariances))
+    mixture, axes = constrain(blank_unused(moments), model, limits.units, axes)
+    mixture = blank_unused(mixture)
 
     def for_each(flags: Array, if_true: Array, if_false: Array) -> Array:
         return jnp.where(flags[:, None, None], if_true[None, None], if_false[None, None])
@@ -129,4 +137,5 @@ def maximise(moments: Mixture, model: Model, limits: Limits) -> tuple[Factored, 
         mixture, lambda v, column: jnp.maximum(loans(v, column), column(floor))
     )
     is_tied = jnp.any(loans(found, lambda array: array) > jnp.maximum(found, floor), axis=-1)
-    return factored, jnp.sum((too_few | is_tied) & (weights > 0), axis=-1, dtype=jnp.int32)
+    borrows = (too_few | is_tied) & (weights > 0)
+    return Maximum(factored, axes, jnp.sum(borrows, axis=-1, dtype=jnp.int32))

@@ -1,17 +1,16 @@
 """Covariance models, as what the components share: volume, shape and orientation.
 
-The decomposition and its three-letter codes are those of Celeux and Govaert (1995).
+A covariance is ``volume * D @ diag(shape) @ D.T``, with D orthogonal and a shape of product 1
+(Celeux and Govaert, 1995). In a model's name, each part in turn is the Identity, Equal for all
+components, or Variable.
 """
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
-from jaxclust.core.tiling import choose
-from jaxclust.mixture.parameters import Mixture, from_variances, weigh
+from jaxclust.core import inputs
 
 IDENTITY, EQUAL, VARIABLE = range(3)
 
@@ -23,33 +22,53 @@ class Model(NamedTuple):
     shape: Any
     orientation: Any
 
+    @property
+    def is_plain(self) -> Any:
+        """Whether the covariances are the free ones, or their mean: VVV or EEE."""
+        return (self.volume == self.shape) & (self.shape == self.orientation)
 
-MODELS = {
-    "full": Model(VARIABLE, VARIABLE, VARIABLE),
-    "tied": Model(EQUAL, EQUAL, EQUAL),
-    "diag": Model(VARIABLE, VARIABLE, IDENTITY),
-    "spherical": Model(VARIABLE, IDENTITY, IDENTITY),
-}
+    @property
+    def turns(self) -> Any:
+        """Whether the M-step has to look for axes."""
+        differ = (self.volume != self.shape) | (self.shape != self.orientation)
+        return (self.orientation != IDENTITY) & differ
+
+
+NAMES = (
+    *("EII", "VII", "EEI", "VEI", "EVI", "VVI"),
+    *("EEE", "VEE", "EVE", "VVE", "EEV", "VEV", "EVV", "VVV"),
+)
+ALIASES = {"full": "VVV", "tied": "EEE", "diag": "VVI", "spherical": "VII"}
+MODELS = {name: Model(*map("IEV".index, ALIASES.get(name, name))) for name in (*ALIASES, *NAMES)}
 
 
 def check_name(name: Any) -> str:
     """Return ``name`` if it names a model."""
-    if not isinstance(name, str) or name not in MODELS:
-        raise ValueError(f"covariance_type must be one of {', '.join(MODELS)}, not {name!r}.")
-    return name
+    return inputs.check_choice("covariance_type", name, MODELS)
 
 
-def check_names(names: str | Sequence[str]) -> tuple[str, ...]:
-    """The models that "auto", one name or a list of names stands for."""
+def check_names(names: str | Sequence[str], n_columns: int) -> tuple[str, ...]:
+    """The distinct models that "auto", one name or a list of names stands for."""
     if isinstance(names, str) and names == "auto":
-        return tuple(MODELS)
+        # One column has neither shape nor orientation.
+        return NAMES if n_columns > 1 else NAMES[:2]
     listed = names if isinstance(names, list | tuple) and names else [names]
-    return tuple(dict.fromkeys(check_name(name) for name in listed))
+    return tuple({MODELS[check_name(name)]: name for name in listed}.values())
 
 
 def axis_aligned(names: Sequence[str]) -> bool:
     """Whether variances alone describe all of these models."""
     return all(MODELS[name].orientation == IDENTITY for name in names)
+
+
+def any_turns(names: Sequence[str]) -> bool:
+    """Whether any of these models has to look for axes."""
+    return any(MODELS[name].turns for name in names)
+
+
+def is_tied(name: str) -> bool:
+    """Whether all components have one and the same full covariance."""
+    return MODELS[name] == MODELS["tied"]
 
 
 def look_up(names: Sequence[str], index: Any) -> Model:
@@ -73,24 +92,3 @@ def n_parameters(model: Model, n_components: Any, n_columns: int) -> Any:
         size * (part % 2 + part // 2 * n_components)
         for size, part in zip(sizes, model, strict=True)
     )
-
-
-def pooled(moments: Mixture) -> Array:
-    """The weighted mean of a block's covariances, repeated for each component."""
-    mean = jnp.sum(weigh(moments.weights, moments.covariances), axis=1, keepdims=True)
-    return jnp.broadcast_to(mean, moments.covariances.shape)
-
-
-def constrain(moments: Mixture, model: Model, units: Array) -> Mixture:
-    """The most likely covariances that each model of a block allows, given the free ones.
-
-    ``units`` is each column's unit in the user's data, where a sphere has to be round.
-    """
-    squared_units = units[None, None] ** 2
-    variances = moments.variances
-    round_ones = jnp.mean(variances * squared_units, axis=-1, keepdims=True) / squared_units
-    variances = choose(model.shape == IDENTITY, round_ones, variances)
-    aligned = from_variances(variances, moments.is_diagonal)
-    covariances = choose(model.orientation == IDENTITY, aligned, moments.covariances)
-    free = moments._replace(covariances=covariances)
-    return moments._replace(covariances=choose(model.volume == EQUAL, pooled(free), covariances))

@@ -7,6 +7,7 @@ from jax import Array
 from jaxtyping import Float
 
 from jaxclust.core.arrays import apply
+from jaxclust.core.frame import Table
 from jaxclust.core.tiling import choose
 
 
@@ -88,6 +89,17 @@ def rescale(mixture: Mixture, scale: Float[Array, " d"], shift: Float[Array, " d
     return Mixture(mixture.weights, mixture.means * scale + shift, covariances)
 
 
+def to_table(mixture: Mixture, table: Table) -> Mixture:
+    """A block of mixtures in a table's standardised units. A part that is None stays None."""
+    weights, means, covariances = mixture
+    scale = table.scale[None, None]
+    if means is not None:
+        means = (means - table.origin[None, None]) / scale
+    if covariances is not None:
+        covariances = covariances / outer(scale, scale, covariances.ndim == 3)
+    return Mixture(weights, means, covariances)
+
+
 def as_mixture(mixture: Mixture, dtype: jnp.dtype, n_columns: int | None = None) -> Mixture:
     """Convert a user's mixture to JAX arrays, and check its shapes."""
     weights, means, covariances = (jnp.asarray(part, dtype) for part in mixture)
@@ -103,3 +115,12 @@ def as_mixture(mixture: Mixture, dtype: jnp.dtype, n_columns: int | None = None)
     if n_columns not in (None, means.shape[-1]):
         raise ValueError(f"X has {n_columns} columns, but the mixture has {means.shape[-1]}.")
     return Mixture(weights, means, covariances)
+
+
+def as_one_mixture(mixture: Mixture) -> Mixture:
+    """Convert a user's mixture that may not be a batch, in the precision of its means."""
+    is_double = jnp.asarray(mixture[1]).dtype == jnp.float64
+    mixture = as_mixture(mixture, jnp.dtype(jnp.float64 if is_double else jnp.float32))
+    if mixture.weights.ndim != 1:
+        raise ValueError("This takes one mixture; use jax.vmap for a batch.")
+    return mixture

@@ -10,9 +10,8 @@ from jaxtyping import Float
 
 from jaxclust.core import inputs, tiling
 from jaxclust.core.frame import standardise
-from jaxclust.mixture import expectation, models
-from jaxclust.mixture.factor import Factored, factor_above
-from jaxclust.mixture.parameters import Mixture, as_mixture, blank_unused, from_variances, rescale
+from jaxclust.mixture import constraint, expectation, maximisation, models
+from jaxclust.mixture.parameters import Mixture, as_mixture, from_variances, rescale, to_table
 
 
 def em(
@@ -22,6 +21,7 @@ def em(
     n_steps: int,
     covariance_type: str = "full",
     weights: Any = None,
+    observed: Any = None,
     reg_covar: float = 0.0,
     tile_bytes: int | None = None,
 ) -> tuple[Mixture, Float[Array, "*batch n_steps"]]:
@@ -33,8 +33,9 @@ def em(
         init: The starts. Leading axes are candidates, and a slot of weight 0 stays unused.
         X: The table, ``[rows, columns]``.
         n_steps: How many steps each candidate takes.
-        covariance_type: "full", "tied", "diag" or "spherical".
+        covariance_type: "full", "tied", "diag", "spherical", or one of "EII" to "VVV".
         weights: One weight for each row.
+        observed: A mask like ``X`` that is False in the missing cells, which may hold anything.
         reg_covar: Added to every variance in each M-step, in the data's units.
         tile_bytes: The working memory for one tile. The default suits the device.
 
@@ -51,9 +52,10 @@ def em(
     """
     name = models.check_name(covariance_type)
     n_steps = inputs.check_count("n_steps", n_steps)
-    X = inputs.as_table(X)
+    X, observed = inputs.as_gappy_table(X, observed)
     init = as_mixture(init, X.dtype, X.shape[1])
-    return _em(init, X, inputs.as_weights(weights, X), reg_covar, n_steps, name, tile_bytes)
+    weights = inputs.as_weights(weights, X)
+    return _em(init, X, weights, observed, reg_covar, n_steps, name, tile_bytes)
 
 
 @functools.partial(jax.jit, static_argnames=("n_steps", "name", "tile_bytes"))
@@ -61,6 +63,7 @@ def _em(
     init: Mixture,
     X: Array,
     weights: Array | None,
+    observed: Array | None,
     reg_covar: Array,
     n_steps: int,
     name: str,
@@ -70,29 +73,31 @@ def _em(
     starts = jax.tree.map(lambda a: a.reshape(-1, *a.shape[len(batch) :]), init)
     if starts.is_diagonal and not models.axis_aligned([name]):
         starts = starts._replace(covariances=from_variances(starts.covariances, False))
-    table = standardise(X, weights)
-    # Subtracting the origin first is exact for data that is far from zero.
-    starts = starts._replace(means=starts.means - table.origin[None, None])
-    starts = rescale(starts, 1 / table.scale, jnp.zeros_like(table.origin))
+    table = standardise(X, weights, observed)
+    starts = to_table(starts, table)
     plan = expectation.plan(
-        X.shape, starts.weights.shape, starts.is_diagonal, tile_bytes=tile_bytes
+        X.shape,
+        starts.weights.shape,
+        starts.is_diagonal,
+        observed is not None,
+        tile_bytes=tile_bytes,
     )
-    rows = tiling.tile((table.values, table.weights), plan.tile_rows)
-    ridge = from_variances((reg_covar / table.scale**2)[None, None], starts.is_diagonal)
-
-    def prepare(mixture: Mixture) -> Factored:
-        return factor_above(blank_unused(mixture), jnp.finfo(X.dtype).eps ** 2)
-
-    def step(factored: Factored, _: None) -> tuple[Factored, Array]:
-        found = expectation.expect(factored, rows)
-        model = models.look_up([name], jnp.zeros(len(found.log_likelihood), jnp.int32))
-        mixture = models.constrain(found.moments, model, table.scale / jnp.max(table.scale))
-        mixture = mixture._replace(covariances=mixture.covariances + ridge)
-        return prepare(mixture), found.log_likelihood
+    rows = tiling.tile(table.rows, plan.tile_rows)
 
     def run(block: Mixture) -> tuple[Mixture, Array]:
-        factored, history = lax.scan(step, prepare(block), length=n_steps)
-        return factored.mixture, history.T
+        model = models.look_up([name], jnp.zeros(len(block.weights), jnp.int32))
+        maximise = functools.partial(maximisation.textbook, model, table.scale, reg_covar)
+
+        def step(current: maximisation.Maximum, index: Array) -> tuple[maximisation.Maximum, Array]:
+            # A start need not be of the model.
+            is_tied = models.is_tied(name) and (index > 0)
+            found = expectation.expect(current.factored, rows, is_tied=is_tied)
+            return maximise(found.moments, current.axes), found.log_likelihood
+
+        first = maximise(block, constraint.first_axes(block, [name]))
+        first = first._replace(factored=maximisation.prepare(block))
+        last, history = lax.scan(step, first, jnp.arange(n_steps))
+        return last.factored.mixture, history.T
 
     fitted, history = tiling.map_blocks(run, starts, plan.block)
     result = (rescale(fitted, table.scale, table.origin), history - table.log_volume)

@@ -1,5 +1,6 @@
-"""Candidates under guarded EM, advanced a round of steps at a time."""
+"""Candidates under EM, advanced a round of steps at a time."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -8,9 +9,9 @@ from jaxtyping import Float, Int
 
 from jaxclust.core.status import Status
 from jaxclust.core.tiling import Rows
-from jaxclust.mixture import expectation, guard
+from jaxclust.mixture import constraint, expectation
 from jaxclust.mixture.factor import Factored
-from jaxclust.mixture.models import Model
+from jaxclust.mixture.maximisation import Maximise
 from jaxclust.mixture.parameters import Mixture
 
 ROUND = 5
@@ -24,7 +25,8 @@ class Trial(NamedTuple):
         moments: What the next M-step starts from. They are free of any model, so a candidate can
             change its model, or split along an axis that its model does not see.
         scored: The mixture that the last log-likelihood belongs to.
-        curve: The mean log-likelihood at each step of the last round.
+        axes: As in ``constraint.constrain``.
+        curve: The mean log-likelihood at each of the last few steps.
         uncertainty: As in ``Expectation``.
         n_steps: The steps taken so far.
         n_borrowing: How many components borrow a variance (see ``guard``).
@@ -33,6 +35,7 @@ class Trial(NamedTuple):
 
     moments: Mixture
     scored: Factored
+    axes: Array | None
     curve: Float[Array, "batch round"]
     uncertainty: Float[Array, " batch"]
     n_steps: Int[Array, " batch"]
@@ -55,42 +58,43 @@ class Trial(NamedTuple):
         rounding = 2 * jnp.finfo(change.dtype).eps * jnp.abs(self.log_likelihood)
         # Unless a component has slipped, EM only falls by rounding: there is nothing left to gain.
         fell = (self.log_likelihood <= self.curve[..., 0]) & (self.n_borrowing + self.n_slips == 0)
-        return (self.n_steps > 0) & ((change <= (ROUND - 1) * tol + rounding) | fell)
+        return (self.n_steps >= ROUND) & ((change <= (ROUND - 1) * tol + rounding) | fell)
 
-    def status(self, tol: Array | float) -> Array:
+    def status(self, has_converged: Array) -> Array:
         """How each candidate stands, as a ``Status``."""
-        status = jnp.where(self.has_converged(tol), Status.CONVERGED.value, Status.UNFINISHED.value)
+        status = jnp.where(has_converged, Status.CONVERGED.value, Status.UNFINISHED.value)
         status = jnp.where(self.is_sound, status, Status.COLLAPSED.value)
         return jnp.where(jnp.isfinite(self.log_likelihood), status, Status.NOT_FINITE.value)
 
 
-def begin(moments: Mixture) -> Trial:
-    """Candidates that have taken no step yet."""
+def begin(moments: Mixture, names: Sequence[str]) -> Trial:
+    """Candidates that have taken no step yet, for a search among these models."""
     size, dtype = len(moments.weights), moments.weights.dtype
     zeros = jnp.zeros(size, jnp.int32)
     scored = Factored(moments, jnp.zeros_like(moments.covariances))
-    curve = jnp.zeros((size, ROUND), dtype)
-    return Trial(moments, scored, curve, jnp.zeros(size, dtype), zeros, zeros, zeros)
+    curve, axes = jnp.zeros((size, ROUND), dtype), constraint.first_axes(moments, names)
+    return Trial(moments, scored, axes, curve, jnp.zeros(size, dtype), zeros, zeros, zeros)
 
 
-def advance(
-    trial: Trial, model: Model, rows: Rows, limits: guard.Limits, exact: Array | bool = False
-) -> Trial:
-    """Take one round of steps for a block. ``exact`` is as in ``expectation.expect``."""
+def step(trial: Trial, maximise: Maximise, rows: Rows, **form: Array | bool) -> Trial:
+    """An M-step and an E-step for a block. The options are those of ``expectation.expect``."""
+    scored, axes, n_borrowing = maximise(trial.moments, trial.axes)
+    found = expectation.expect(scored, rows, **form)
+    is_first, latest = trial.n_steps == 0, found.log_likelihood[:, None]
+    curve = jnp.concatenate([trial.curve[:, 1:], latest], axis=1)
+    slipped = (n_borrowing > trial.n_borrowing) & ~is_first
+    return Trial(
+        moments=found.moments,
+        scored=scored,
+        axes=axes,
+        curve=jnp.where(is_first[:, None], latest, curve),
+        uncertainty=found.uncertainty,
+        n_steps=trial.n_steps + 1,
+        n_borrowing=n_borrowing,
+        n_slips=trial.n_slips + slipped.astype(jnp.int32),
+    )
 
-    def step(current: Trial, _: None) -> tuple[Trial, Array]:
-        scored, n_borrowing = guard.maximise(current.moments, model, limits)
-        found = expectation.expect(scored, rows, exact)
-        slipped = (n_borrowing > current.n_borrowing) & (current.n_steps > 0)
-        following = current._replace(
-            moments=found.moments,
-            scored=scored,
-            uncertainty=found.uncertainty,
-            n_steps=current.n_steps + 1,
-            n_borrowing=n_borrowing,
-            n_slips=current.n_slips + slipped.astype(jnp.int32),
-        )
-        return following, found.log_likelihood
 
-    trial, curve = lax.scan(step, trial, length=ROUND)
-    return trial._replace(curve=curve.T)
+def advance(trial: Trial, maximise: Maximise, rows: Rows, **form: Array | bool) -> Trial:
+    """Take one round of steps."""
+    return lax.fori_loop(0, ROUND, lambda _, current: step(current, maximise, rows, **form), trial)

@@ -32,7 +32,8 @@ def test_the_summary_reads_well(file, capsys):
     assert main(["cluster", str(file)]) == 0
     printed = capsys.readouterr()
     assert "272 rows. Columns used: length, wait.\nColumns skipped: cluster (text)." in printed.out
-    assert "3 clusters with tied covariances. BIC 2314.3" in printed.out
+    assert "3 clusters with EEE covariances (equal volume, equal shape," in printed.out
+    assert "BIC 2314.3" in printed.out
     assert not printed.err
 
 
@@ -50,6 +51,15 @@ def test_json_output_and_plot_agree_with_the_estimator(file, tmp_path, capsys):
     np.testing.assert_array_equal(added[:, 0], model.labels_)
     np.testing.assert_allclose(added[:, 1], model.predict_proba(X).max(1), atol=1e-5)
     assert imread(plot).std() > 0.05
+
+
+def test_rows_with_missing_cells_are_clustered_and_counted(file, tmp_path, capsys):
+    file.write_text(file.read_text().replace(",3.600,", ",NA,"))
+    output = tmp_path / "out.csv"
+    assert main(["cluster", str(file), "--covariance-type", "diag", "--output", str(output)]) == 0
+    assert f"Missing cells: {np.sum(X[:, 0] == 3.6)}." in capsys.readouterr().out
+    assert rows_of(output)[1][1:3] == ["NA", "079"]
+    assert len(rows_of(output)) == 273
 
 
 def test_text_from_a_typed_file_does_not_become_a_formula(file, tmp_path):

@@ -90,6 +90,9 @@ def test_skipped_columns_are_listed_with_their_reasons(read):
         (CLEAN.replace("35", "inf"), "'inf' in column 'b', data row 2, is not a finite"),
         (CLEAN.replace("35", "NA"), "'NA' in column 'b', data row 2, is a missing value"),
         ("a,b\n1,3 kg\n2,5 kg\n", "'3 kg' in column 'b'"),
+        (CLEAN + "Source: us,\n", "'Source: us' in column 'a'"),
+        (CLEAN + "NA,NA\n", "row 5 has no number"),
+        (CLEAN + "1,1\n1304.75,154\n", "row 6 holds the sums"),
         ("a b\n1 2\n3 4\n", "--delimiter"),
     ],
 )

@@ -96,10 +96,12 @@ def test_finds_the_clusters_whatever_the_shift_and_scale(seed, k, power, shift):
 @pytest.mark.parametrize(
     ("covariance_type", "roots"),
     [
-        ("spherical", [np.eye(2), 2 * np.eye(2), 0.4 * np.eye(2)]),
-        ("tied", [[[2, 1.5], [0, 0.5]]] * 3),
-        ("diag", [np.diag([3, 0.5]), np.diag([0.3, 1]), np.diag([2, 2])]),
-        ("full", [[[2, 1.5], [0, 0.5]], [[1, -2], [0, 0.2]], np.diag([3, 1])]),
+        ("VII", [np.eye(2), 2 * np.eye(2), 0.4 * np.eye(2)]),
+        ("EEE", [[[2, 1.5], [0, 0.5]]] * 3),
+        ("VVI", [np.diag([3, 0.5]), np.diag([0.3, 1]), np.diag([2, 2])]),
+        ("EEV", [[[2, 1.5], [0, 0.5]], [[2, -1.5], [0, 0.5]], [[1.5, 2], [0.5, 0]]]),
+        ("VEE", [np.array([[2, 1.5], [0, 0.5]]) * size for size in (0.3, 1, 2)]),
+        ("VVV", [[[2, 1.5], [0, 0.5]], [[1, -2], [0, 0.2]], np.diag([3, 1])]),
     ],
 )
 def test_the_covariance_type_evolves_with_k(covariance_type, roots):
@@ -122,6 +124,15 @@ def test_a_weight_is_a_repeat():
     repeated = fit(np.repeat(FAITHFUL, weights, axis=0), covariance_type="full")
     weighted = GAKREM(covariance_type="full", random_state=0).fit(FAITHFUL, sample_weight=weights)
     assert weighted.criterion_ == pytest.approx(repeated.criterion_, abs=0.05)
+
+
+def test_missing_cells_hide_no_cluster_and_every_score_is_of_the_observed_ones():
+    X, labels = blobs(600, 3, 4, gap=12)
+    gappy = np.where(np.random.default_rng(0).random(X.shape) < 0.15, np.nan, X * [1, 50, 0.1])
+    found = fit(gappy, covariance_type=["full", "tied"])
+    is_whole = ~np.isnan(gappy).any(1)
+    assert adjusted_rand_score(labels[is_whole], found.labels_[is_whole]) == 1
+    assert found.criterion_ == pytest.approx(found.bic(gappy), abs=0.05)
 
 
 def test_a_function_can_be_the_criterion():
@@ -192,7 +203,7 @@ def test_a_collapsed_component_never_wins(X, k, covariance_type):
 @pytest.mark.parametrize(
     ("X", "options", "cause"),
     [
-        ([[1.0, 2], [3, np.nan]], {}, "NaN.*row 1, column 1"),
+        ([[1.0, np.nan], [3, np.nan]], {}, "Column 1.*NaN in every row"),
         ([[np.inf, 2], [3, 4]], {}, "infinity at row 0"),
         (np.empty((0, 2)), {}, "empty"),
         ([["a", "b"], ["c", "d"]], {}, "text"),

@@ -1,0 +1,265 @@
+"""The GaussianMixture estimator."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any, Self
+
+import jax
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils.validation import check_is_fitted
+
+from jaxclust import mixture
+from jaxclust.core import inputs
+from jaxclust.core.status import Status
+from jaxclust.estimators import shapes, tables
+from jaxclust.estimators.mixture_base import MixtureEstimator
+from jaxclust.mixture import held, models, restarts, starts
+from jaxclust.mixture.parameters import Mixture
+
+
+class GaussianMixture(MixtureEstimator):
+    """A Gaussian mixture with a given number of components, with scikit-learn's interface.
+
+    Args:
+        n_components: The number of components.
+        covariance_type: "full", "tied", "diag" or "spherical", whose attributes have
+            scikit-learn's shapes, or one of "EII" to "VVV", whose matrices are ``[k, d, d]``.
+        tol: EM has converged once a step gains no more mean log-likelihood than this.
+        reg_covar: "auto" guards against collapse in a way that does not depend on units. A number
+            is added to every variance instead.
+        max_iter: The most EM steps for each start.
+        n_init: The number of starts. With ``means_init`` or a warm start, all are the same one.
+        init_params: "kmeans", "k-means++", "random_from_data" or "random".
+        weights_init: ``[k]``.
+        means_init: ``[k, d]``.
+        precisions_init: In the shape of ``covariances_``.
+        fixed: The parts of the start that stay as they are: some of "weights", "means" and
+            "covariances", or a dict from those to a flag for each component.
+        random_state: None, an int or a NumPy ``RandomState``.
+        warm_start: Whether a fit goes on from the last one.
+        verbose: 1 prints the best start's steps when the fit ends, and 2 their likelihoods too.
+        verbose_interval: The steps between two printed lines.
+
+    Attributes:
+        weights_: ``[k]``.
+        means_: ``[k, d]``.
+        covariances_: See ``covariance_type``. ``precisions_`` and ``precisions_cholesky_`` match.
+        converged_: Whether the best start converged.
+        n_iter_: Its EM steps.
+        lower_bound_: The mean log-likelihood of the fitted mixture.
+        lower_bounds_: The mean log-likelihood after each step.
+
+    Example:
+        >>> from jaxclust import GaussianMixture, datasets
+        >>> X = datasets.load_faithful()
+        >>> round(GaussianMixture(2, random_state=0).fit(X).bic(X), 1)
+        2322.2
+    """
+
+    def __init__(
+        self,
+        n_components: int = 1,
+        *,
+        covariance_type: str = "full",
+        tol: float = 1e-6,
+        reg_covar: float | str = "auto",
+        max_iter: int = 1000,
+        n_init: int = restarts.N_INIT,
+        init_params: str = "kmeans",
+        weights_init: Any = None,
+        means_init: Any = None,
+        precisions_init: Any = None,
+        fixed: Any = None,
+        random_state: Any = None,
+        warm_start: bool = False,
+        verbose: int = 0,
+        verbose_interval: int = 10,
+    ) -> None:
+        self.n_components = n_components
+        self.covariance_type = covariance_type
+        self.tol = tol
+        self.reg_covar = reg_covar
+        self.max_iter = max_iter
+        self.n_init = n_init
+        self.init_params = init_params
+        self.weights_init = weights_init
+        self.means_init = means_init
+        self.precisions_init = precisions_init
+        self.fixed = fixed
+        self.random_state = random_state
+        self.warm_start = warm_start
+        self.verbose = verbose
+        self.verbose_interval = verbose_interval
+
+    @classmethod
+    def from_parameters(
+        cls,
+        weights: Any,
+        means: Any,
+        covariances: Any,
+        covariance_type: str = "full",
+        **options: Any,
+    ) -> Self:
+        """A mixture that is ready to use without a fit."""
+        name = models.check_name(covariance_type)
+        if np.ndim(means) != 2:
+            raise ValueError(f"means must have the shape [k, d], not {np.shape(means)}.")
+        k, d = np.shape(means)
+        model = cls(k, covariance_type=name, **options)
+        model.n_features_in_ = d
+        model._set(
+            shapes.check_weights("weights", weights, k),
+            shapes.check_array("means", means, (k, d)),
+            shapes.check_spreads("covariances", covariances, name, k, d),
+        )
+        return model
+
+    def _set(self, weights: np.ndarray, means: np.ndarray, covariances: np.ndarray) -> None:
+        self.covariance_type_ = name = self.covariance_type
+        self.weights_, self.means_ = weights, means
+        roots = shapes.precision_roots(covariances[:1] if name == "tied" else covariances)
+        precisions = roots**2 if roots.ndim == 2 else roots @ roots.mT
+        self.covariances_, self.precisions_, self.precisions_cholesky_ = (
+            np.array(shapes.to_public(part, name)) for part in (covariances, precisions, roots)
+        )
+
+    def _covariances(self) -> np.ndarray:
+        return shapes.from_public(self.covariances_, self.covariance_type_, *self.means_.shape)
+
+    def _n_parameters(self) -> int:
+        k, d = self.means_.shape
+        flags = held.check_fixed(self.fixed, self.mixture_, k, self.covariance_type_)
+        if flags is None:
+            return super()._n_parameters()
+        n_weights, n_means, n_covariances = (int(np.sum(~flag)) for flag in flags)
+        whole = models.n_parameters(models.MODELS[self.covariance_type_], n_covariances, d)
+        in_covariances = whole - n_covariances * (d + 1) + 1 if n_covariances else 0
+        return max(n_weights - 1, 0) + n_means * d + in_covariances
+
+    def _start(self, k: int, d: int, name: str, is_warm: bool) -> Mixture:
+        """The given parts of the start, in the user's units."""
+        if is_warm:
+            if (len(self.weights_), self.covariance_type_) != (k, name):
+                raise ValueError(
+                    "warm_start needs the last fit's n_components and covariance_type."
+                )
+            return self.mixture_
+        weights, means, spreads = self.weights_init, self.means_init, self.precisions_init
+        if weights is not None:
+            weights = shapes.check_weights("weights_init", weights, k)
+        if means is not None:
+            means = shapes.check_array("means_init", means, (k, d))
+        if spreads is not None:
+            spreads = shapes.invert(shapes.check_spreads("precisions_init", spreads, name, k, d))
+        return Mixture(weights, means, spreads)
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Fit ``X``, which is ``[rows, columns]`` with NaN in missing cells. ``y`` is unused."""
+        k = inputs.check_count("n_components", self.n_components)
+        name = models.check_name(self.covariance_type)
+        inputs.check_choice("init_params", self.init_params, starts.SEEDINGS)
+        inputs.check_count("verbose_interval", self.verbose_interval)
+        max_steps = inputs.check_count("max_iter", self.max_iter, 0)
+        ridge = (
+            None if self.reg_covar == "auto" else inputs.check_amount("reg_covar", self.reg_covar)
+        )
+        is_warm = self.warm_start and hasattr(self, "means_")
+        X = tables.validate(self, X, reset=not is_warm, allow_gaps=True)
+        weights = tables.validate_weights(sample_weight, len(X), k, "n_components")
+        start = self._start(k, X.shape[1], name, is_warm)
+        table = tables.for_fitting(X, weights)
+        scaled = Mixture(
+            start.weights,
+            None if start.means is None else (start.means - table.origin) / table.scale,
+            None if start.covariances is None else start.covariances / table.scale**2,
+        )
+        found = jax.device_get(
+            mixture.fit(
+                tables.make_key(self.random_state),
+                table.X,
+                k,
+                covariance_type=name,
+                weights=table.weights,
+                observed=table.observed,
+                n_init=self.n_init,
+                seeding=self.init_params,
+                init=scaled,
+                fixed=self.fixed,
+                reg_covar=None if ridge is None else ridge / float(table.scale) ** 2,
+                max_steps=max_steps,
+                tol=inputs.check_amount("tol", self.tol),
+            )
+        )
+        if found.status == Status.NOT_FINITE:
+            raise ValueError(
+                "The likelihood is not finite. Use reg_covar='auto', or another start."
+            )
+        parts = list(tables.to_users(found.mixture, table))
+        if (flags := held.check_fixed(self.fixed, start, k, name)) is not None:
+            for part, given, flag in zip(parts, start, flags, strict=True):
+                part[flag] = given[flag] if flag.any() else 0
+        self._set(*parts)
+        self.converged_, self.n_iter_ = bool(found.status == Status.CONVERGED), int(found.n_steps)
+        self.lower_bound_ = float(found.log_likelihood) - table.log_volume
+        history = found.history[1 : 1 + self.n_iter_].astype(np.float64) - table.log_volume
+        self.lower_bounds_ = [*history.tolist()[:-1], self.lower_bound_][: self.n_iter_]
+        self._report(Status(int(found.status)), tables.count_distinct(X, k))
+        return self
+
+    def _report(self, status: Status, n_distinct: int) -> None:
+        if self.verbose:
+            for step in range(
+                self.verbose_interval, len(self.lower_bounds_) + 1, self.verbose_interval
+            ):
+                score = f": mean log-likelihood {self.lower_bounds_[step - 1]:.6f}"
+                print(f"Iteration {step}{score if self.verbose > 1 else ''}")
+            print(f"{status.name.capitalize()} after {self.n_iter_} iterations.")
+        if n_distinct < self.n_components:
+            doubt = (
+                f"X has {n_distinct} distinct rows, fewer than n_components={self.n_components}."
+            )
+        elif status == Status.COLLAPSED:
+            doubt = "In every start a component kept collapsing. Try fewer components."
+        elif status == Status.UNFINISHED and self.max_iter:
+            doubt = f"EM did not converge in max_iter={self.max_iter} steps. Raise it, or tol."
+        else:
+            return
+        warnings.warn(doubt, ConvergenceWarning, stacklevel=3)
+
+    def _positions(self, columns: Sequence[int | str]) -> list[int]:
+        check_is_fitted(self)
+        names = list(getattr(self, "feature_names_in_", []))
+        if unknown := [one for one in columns if isinstance(one, str) and one not in names]:
+            raise ValueError(f"There is no column {unknown[0]!r}; the named ones are {names}.")
+        return [names.index(one) if isinstance(one, str) else one for one in columns]
+
+    def _derived(self, part: Mixture, kept: Sequence[int]) -> Self:
+        """A mixture over some columns, from standardised parameters."""
+        _, origin, scale = self._standardised()
+        origin, scale = origin[list(kept)], scale[list(kept)]
+        weights, means, covariances = (np.asarray(array, np.float64) for array in part)
+        covariances = covariances * (scale**2 if part.is_diagonal else np.outer(scale, scale))
+        name = self.covariance_type_
+        if name not in models.ALIASES:
+            name = "diag" if part.is_diagonal else "full"
+        model = type(self)(len(weights), covariance_type=name, random_state=self.random_state)
+        model._set(weights / weights.sum(), means * scale + origin, covariances)
+        model.n_features_in_ = len(kept)
+        if hasattr(self, "feature_names_in_"):
+            model.feature_names_in_ = self.feature_names_in_[list(kept)]
+        return model
+
+    def marginal(self, columns: Sequence[int | str]) -> Self:
+        """The mixture of these columns alone, which are given by position or by name."""
+        kept = self._positions(columns)
+        return self._derived(mixture.marginal(self._standardised()[0], kept), kept)
+
+    def condition(self, known: Mapping[int | str, float]) -> Self:
+        """The mixture of the other columns, given values for some, by position or by name."""
+        columns = self._positions(list(known))
+        joint, origin, scale = self._standardised()
+        mixture.conditioning.check_columns(columns, len(origin))
+        values = shapes.check_array("The known values", list(known.values()), (len(columns),))
+        part = mixture.condition(joint, columns, (values - origin[columns]) / scale[columns])
+        return self._derived(part, [j for j in range(len(origin)) if j not in columns])

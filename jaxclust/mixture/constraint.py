@@ -1,0 +1,124 @@
+"""The most likely covariances that a model allows, given the free ones.
+
+Seen along its axes, every model is a rule for variances. So one M-step serves all fourteen: fit
+volume and shape to the variances along the axes, turn the axes, and repeat while that gains.
+"""
+
+from collections.abc import Sequence
+
+import jax.numpy as jnp
+from jax import Array, lax
+from jaxtyping import Float
+
+from jaxclust.core.arrays import product
+from jaxclust.core.tiling import choose
+from jaxclust.mixture import models, rotation
+from jaxclust.mixture.models import EQUAL, IDENTITY, VARIABLE, Model
+from jaxclust.mixture.parameters import Mixture, from_variances, weigh
+
+_MOST_SWEEPS = 30
+# In mean log-likelihood: the gain at which one M-step ends. The next goes on from there.
+_GAIN = 3e-5
+_LEAST_UNIT = 1e-8
+
+
+def pooled(moments: Mixture) -> Array:
+    """The weighted mean of a block's covariances, repeated for each component."""
+    mean = jnp.sum(weigh(moments.weights, moments.covariances), axis=1, keepdims=True)
+    return jnp.broadcast_to(mean, moments.covariances.shape)
+
+
+def _fit_variances(
+    found: Float[Array, "d block k"], volumes: Array, weights: Array, model: Model
+) -> tuple[Array, Array]:
+    """The best shapes for these volumes, then the best volumes. Returns the variances too."""
+    shared = jnp.sum((weights / volumes)[None] * found, axis=-1, keepdims=True)
+    code = model.shape[None, :, None]
+    shapes = jnp.where(code == VARIABLE, found, jnp.where(code == EQUAL, shared, 1))
+    shapes /= _geometric_mean(shapes)[None]
+    volumes = jnp.mean(found / shapes, axis=0)
+    common = jnp.sum(weights * volumes, axis=-1, keepdims=True)
+    volumes = jnp.where(model.volume[:, None] == EQUAL, common, volumes)
+    return volumes[None] * shapes, volumes
+
+
+def _geometric_mean(variances: Array) -> Array:
+    return jnp.exp(jnp.mean(jnp.log(variances), axis=0))
+
+
+def _iterate(
+    weights: Array, scatters: Array, axes: Array | None, model: Model, least: Array
+) -> tuple[Array, Array | None]:
+    """Alternate between axes and variances. Without ``axes``, the scatters are variances."""
+    alternates = (model.volume == VARIABLE) & (model.shape == EQUAL)
+    is_shared = model.orientation == EQUAL
+    ranks = jnp.arange(len(scatters), dtype=weights.dtype)[:, None, None]
+
+    def refit(scatters: Array, volumes: Array | None) -> tuple[Array, Array, Array]:
+        found = jnp.maximum(scatters if axes is None else rotation.variances_along(scatters), least)
+        if volumes is None:
+            volumes = jnp.where(model.volume[:, None] == EQUAL, 1, _geometric_mean(found))
+        variances, volumes = _fit_variances(found, volumes, weights, model)
+        return (
+            variances,
+            volumes,
+            jnp.sum(weights[None] * (jnp.log(variances) + found / variances), (0, 2)) / 2,
+        )
+
+    def improve(state: tuple) -> tuple:
+        scatters, turned, variances, volumes, loss, _, n_sweeps = state
+        if turned is not None:
+            # Axes that only have to diagonalise are sorted too, so that a common shape suits all.
+            sorts = ~is_shared | (model.shape == EQUAL)
+            pulls = jnp.where(sorts[None, :, None], ranks / volumes[None], 1 / variances)
+            pulls = jnp.where(model.turns[None, :, None], weights[None] * pulls, 0)
+            scatters, turned = lax.cond(
+                jnp.any(model.turns),
+                lambda: rotation.sweep(scatters, turned, pulls, is_shared),
+                lambda: (scatters, turned),
+            )
+        variances, volumes, new_loss = refit(scatters, volumes)
+        gains = jnp.abs(loss - new_loss) > _GAIN
+        goes_on = jnp.any(gains & (alternates | model.turns)) & (n_sweeps < _MOST_SWEEPS)
+        return scatters, turned, variances, volumes, new_loss, goes_on, n_sweeps + 1
+
+    first = (scatters, axes, *refit(scatters, None), jnp.any(alternates | model.turns), 0)
+    _, axes, variances, *_ = lax.while_loop(lambda state: state[5], improve, first)
+    return variances, axes
+
+
+def first_axes(moments: Mixture, names: Sequence[str]) -> Array | None:
+    """The axes before a first M-step: the columns', or None where none of the models turns."""
+    return from_variances(jnp.ones_like(moments.means), False) if models.any_turns(names) else None
+
+
+def constrain(
+    moments: Mixture, model: Model, units: Array, axes: Array | None
+) -> tuple[Mixture, Array | None]:
+    """Fit each model of a block to its moments, and return the axes for the next step too.
+
+    ``units`` is each column's unit in the user's data, where a sphere has to be round and axes
+    have to be at right angles. Other models fit alike in any units, and keep the standard ones.
+    """
+    weights, is_diagonal = moments.weights, moments.is_diagonal
+    is_mixed = (model.orientation != IDENTITY) & (model.shape != model.orientation)
+    needs_units = (model.shape == IDENTITY) | is_mixed
+    units = jnp.where(needs_units[:, None, None], jnp.maximum(units, _LEAST_UNIT)[None, None], 1)
+    spreads = moments.variances * units**2
+    finfo = jnp.finfo(weights.dtype)
+    least = jnp.asarray(finfo.tiny / finfo.eps, weights.dtype)
+    if axes is None:
+        variances = _iterate(weights, jnp.moveaxis(spreads, -1, 0), None, model, least)[0]
+        covariances = from_variances(jnp.moveaxis(variances, 0, -1) / units**2, is_diagonal)
+    else:
+        # A scatter that is flat in some direction keeps the little that rounding could give it.
+        scatters = moments.covariances + from_variances(finfo.eps * moments.variances, False)
+        seen = units[..., None] * axes
+        scatters = product("bkij,bkil->bkjl", seen, product("bkij,bkjl->bkil", scatters, seen))
+        scatters, turned = (jnp.moveaxis(a, (2, 3), (0, 1)) for a in (scatters, axes))
+        variances, turned = _iterate(weights, scatters, turned, model, least)
+        variances, axes = jnp.moveaxis(variances, 0, -1), jnp.moveaxis(turned, (0, 1), (2, 3))
+        roots = axes * jnp.sqrt(variances)[..., None, :] / units[..., None]
+        covariances = product("bkim,bkjm->bkij", roots, roots)
+    plain = choose(model.volume == EQUAL, pooled(moments), moments.covariances)
+    return moments._replace(covariances=choose(model.is_plain, plain, covariances)), axes

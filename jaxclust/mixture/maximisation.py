@@ -1,0 +1,71 @@
+"""The M-step as a value that a loop is handed: the textbook one, or one that holds some parts."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxclust.core.arrays import ratio
+from jaxclust.core.tiling import choose
+from jaxclust.mixture.constraint import constrain
+from jaxclust.mixture.factor import Factored, factor_above
+from jaxclust.mixture.models import Model
+from jaxclust.mixture.parameters import Mixture, blank_unused, from_variances, outer
+
+
+class Maximum(NamedTuple):
+    """A block's next mixtures, their axes, and how many components borrow (see ``guard``)."""
+
+    factored: Factored
+    axes: Array | None
+    n_borrowing: Array
+
+
+Maximise = Callable[[Mixture, Array | None], Maximum]
+"""From a block's moments and its last axes."""
+
+
+def prepare(mixture: Mixture) -> Factored:
+    """Factor standardised mixtures as they are, unless they are singular."""
+    return factor_above(blank_unused(mixture), float(jnp.finfo(mixture.means.dtype).eps) ** 2)
+
+
+def textbook(
+    model: Model, scale: Array, reg_covar: Array, moments: Mixture, axes: Array | None
+) -> Maximum:
+    """The unguarded M-step. ``reg_covar`` is added to each variance in the user's units."""
+    mixture, axes = constrain(blank_unused(moments), model, scale / jnp.max(scale), axes)
+    ridge = from_variances((reg_covar / scale**2)[None, None], moments.is_diagonal)
+    factored = prepare(mixture._replace(covariances=mixture.covariances + ridge))
+    return Maximum(factored, axes, jnp.zeros(len(moments.weights), jnp.int32))
+
+
+def holding(
+    maximise: Maximise, given: Factored, held: Mixture, moments: Mixture, axes: Array | None
+) -> Maximum:
+    """An M-step in which the parts that ``held`` flags, ``[block, k]`` each, stay as given."""
+    means = choose(held.means, given.mixture.means, moments.means)
+    offsets = moments.means - means
+    covariances = moments.covariances + outer(offsets, offsets, moments.is_diagonal)
+    found = maximise(Mixture(moments.weights, means, covariances), axes)
+    kept, free = (
+        jnp.where(flags, weights, 0)
+        for flags, weights in (
+            (held.weights, given.mixture.weights),
+            (~held.weights, moments.weights),
+        )
+    )
+    rest = ratio(
+        jnp.maximum(1 - jnp.sum(kept, 1, keepdims=True), 0), jnp.sum(free, 1, keepdims=True)
+    )
+    covariances, whiteners = choose(
+        held.covariances,
+        (given.mixture.covariances, given.whiteners),
+        (found.factored.mixture.covariances, found.factored.whiteners),
+    )
+    return Maximum(
+        Factored(Mixture(kept + free * rest, means, covariances), whiteners),
+        found.axes,
+        jnp.where(jnp.all(held.covariances, axis=1), 0, found.n_borrowing),
+    )

@@ -1,0 +1,33 @@
+import pytest
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+from jaxclust import GAKREM, DirectedSegmentation, GaussianMixture, KMeans
+
+pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+
+# Every check brings a new shape, so the searches are of the kinds that compile soonest.
+ESTIMATORS = [
+    GAKREM(max_components=4, covariance_type="diag"),
+    GaussianMixture(2),
+    KMeans(3),
+    DirectedSegmentation(),
+]
+
+
+def expected_failures(estimator):
+    reasons = {
+        "check_sample_weight_equivalence_on_dense_data": (
+            "Weights and repeats give the same objective, but the search draws other rows from "
+            "them, so its clusters come in another order or from another optimum."
+        )
+    }
+    if isinstance(estimator, DirectedSegmentation):
+        reasons["check_class_weight_classifiers"] = (
+            "A region without any row of the heavy class predicts another, whatever the weights."
+        )
+    return reasons
+
+
+@parametrize_with_checks(ESTIMATORS, expected_failed_checks=expected_failures, xfail_strict=True)
+def test_estimator_checks(estimator, check):
+    check(estimator)
