@@ -29,9 +29,14 @@ def _section(job, entries):
     ours = results[results.who == US].set_index("case").seconds
     results.insert(3, "ratio", (results.seconds / results.case.map(ours)).where(results.who != US))
     results = results.sort_values("case", kind="stable", key=lambda cases: cases.factorize()[0])
-    shown = results.filter(regex="^[^_]").to_string(index=False, na_rep="", float_format="{:.7g}".format, formatters={
-        "seconds": "{:.4f}".format, "ratio": "{:.2f}".format, "first call, s": "{:.2f}".format,
-    })  # fmt: skip
+    formats = {
+        "seconds": "{:.4f}".format,
+        "ratio": "{:.2f}".format,
+        "first call, s": "{:.2f}".format,
+    }
+    shown = results.filter(regex="^[^_]").to_string(
+        index=False, na_rep="", float_format="{:.7g}".format, formatters=formats
+    )
     lines = [f"\n## {job}\n", shown]
     for who, ratios in results.dropna(subset="ratio").groupby("who", sort=False).ratio:
         lines.append(f"{who} / {US}: geometric mean {gmean(ratios):.2f}, least {ratios.min():.2f}")

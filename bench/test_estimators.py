@@ -9,7 +9,7 @@ from bench.report import US
 from bench.tables import blobs
 from jaxclust import GaussianMixture, KMeans
 
-N_STEPS, K = 20, 8
+N_STEPS, K = 50, 8
 SHAPES = [(10_000, 2), (10_000, 16), (10_000, 128), (100_000, 4), (100_000, 32)]
 METHODS = [
     *((cluster.KMeans, KMeans, method) for method in ("predict", "transform")),

@@ -43,7 +43,8 @@ def tally_classes(results):
     if "ARI" not in results:
         return []
     return [
-        f"{who}: mean ARI {its.ARI.mean():.3f}, true k on {sum(its.k == its['true k'])} of {len(its)}"
+        f"{who}: mean ARI {its.ARI.mean():.3f}, "
+        f"true k on {sum(its.k == its['true k'])} of {len(its)}"
         for who, its in results.dropna(subset="ARI").groupby("who", sort=False)
     ]
 

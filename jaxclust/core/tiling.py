@@ -24,10 +24,24 @@ class Rows(NamedTuple):
         tiles: Arrays of shape ``[tiles, ..., tile_rows]``.
         n_used: How many leading tiles a pass visits, or None for all of them. It is traced, so one
             compiled program serves a whole size bucket and spends nothing on the padding.
+        turn: For tiles that are stored with their rows first, puts one tile's rows last.
     """
 
     tiles: Any
     n_used: Array | None = None
+    turn: Callable[[Any], Any] | None = None
+
+    def untiled(self) -> Any:
+        """The arrays as ``[rows, ...]`` again, padding included."""
+        tiles = (
+            self.tiles if self.turn else jax.tree.map(lambda a: jnp.moveaxis(a, -1, 1), self.tiles)
+        )
+        return jax.tree.map(lambda a: a.reshape(-1, *a.shape[2:]), tiles)
+
+    def seeing(self, function: Callable[[Any], T]) -> Callable[[Any], T]:
+        """A function of a tile, as a function of a stored one."""
+        turn = self.turn
+        return function if turn is None else lambda stored: function(turn(stored))
 
 
 class Plan(NamedTuple):
@@ -94,10 +108,18 @@ def _join(array: Array, length: int) -> Array:
     return array.reshape(-1, *array.shape[2:])[:length]
 
 
-def tile(arrays: Any, tile_rows: int, n_rows: Array | None = None) -> Rows:
-    """Cut arrays of shape ``[rows, ...]`` into tiles. Passes stop once ``n_rows`` are covered."""
-    tiles = jax.tree.map(lambda a: jnp.moveaxis(_split(a, tile_rows, "constant"), 1, -1), arrays)
-    return Rows(tiles, None if n_rows is None else -(-n_rows // tile_rows))
+def tile(arrays: Any, tile_rows: int, n_rows: Array | None = None, *, lazily: bool = False) -> Rows:
+    """Cut arrays of shape ``[rows, ...]`` into tiles. Passes stop once ``n_rows`` are covered.
+
+    ``lazily`` leaves the rows first in memory, which is free for passes that are all products.
+    """
+
+    def turn(stored: Any, axis: int = 0) -> Any:
+        return jax.tree.map(lambda a: jnp.moveaxis(a, axis, -1), stored)
+
+    tiles = jax.tree.map(lambda a: _split(a, tile_rows, "constant"), arrays)
+    n_tiles = None if n_rows is None else -(-n_rows // tile_rows)
+    return Rows(tiles, n_tiles, turn) if lazily else Rows(turn(tiles, 1), n_tiles)
 
 
 def n_used(weights: Array) -> Array:
@@ -109,9 +131,9 @@ def fold(statistics: Callable[[Any], T], rows: Rows) -> T:
     """Sum ``statistics(tile)`` over the tiles."""
     n_tiles = len(jax.tree.leaves(rows.tiles)[0])
     if n_tiles == 1:
-        return statistics(take(rows.tiles, 0))
+        return rows.seeing(statistics)(take(rows.tiles, 0))
     # The jit lets the shape query and the loop share one trace.
-    of_tile = jax.jit(statistics)
+    of_tile = jax.jit(rows.seeing(statistics))
     one_tile = jax.tree.map(lambda a: jax.ShapeDtypeStruct(a.shape[1:], a.dtype), rows.tiles)
     zeros = jax.tree.map(lambda s: jnp.zeros(s.shape, s.dtype), of_tile.eval_shape(one_tile))
 
@@ -127,7 +149,7 @@ def fold(statistics: Callable[[Any], T], rows: Rows) -> T:
 
 def map_rows(function: Callable[[Any], T], rows: Rows, n_rows: int) -> T:
     """Apply a row-wise function to each tile, and return its results as ``[n_rows, ...]``."""
-    results = lax.map(function, rows.tiles)
+    results = lax.map(rows.seeing(function), rows.tiles)
     return jax.tree.map(lambda a: _join(jnp.moveaxis(a, -1, 1), n_rows), results)
 
 

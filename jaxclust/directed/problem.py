@@ -109,8 +109,7 @@ def sample(key: Array, table: Labelled, size: int, n_classes: int) -> Labelled:
         return table
 
     def class_totals(classes: Array, amounts: Array) -> Array:
-        ones = jnp.ones_like(amounts)[None]
-        return lloyd.sum_by_label(classes[None], ones, amounts, n_classes)[0, :, 0]
+        return lloyd.sum_by_label(classes[None], amounts[None], amounts, n_classes)[0, :, 0]
 
     totals = class_totals(table.classes, table.amounts)
     appeal = 1 / jnp.sum(totals) + ratio(jnp.sign(totals), totals * n_classes)

@@ -21,6 +21,13 @@ _FIRST_RANGE_UNDER_CAP = 64
 # The share of max_time that is kept for converging the finalists.
 _FINISHING_SHARE = 0.2
 
+# In JAX 0.10, the older CPU emitters compile a third sooner, and their code is as fast.
+_OPTIONS = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else None
+_prepare, _step, _report = (
+    jax.jit(function, static_argnames="design", compiler_options=_OPTIONS)
+    for function in (prepare, evolution.step, search.report)
+)
+
 
 class Outcome(NamedTuple):
     """A finished search, in NumPy arrays, with the top of its range and why it ended."""
@@ -73,7 +80,7 @@ class _Clock:
         moments = [time.monotonic()]
         for n_rounds in (0, 1):
             limited = settings._replace(max_rounds=np.int32(n_rounds))
-            jax.block_until_ready(evolution.step(state, problem, limited, design))
+            jax.block_until_ready(_step(state, problem, limited, design))
             moments.append(time.monotonic())
         self._compile_time, self._round_time = np.diff(moments)
         self._end = min(self._end, moments[1] + self._max_time)
@@ -109,7 +116,7 @@ def run(
     """Search until nothing improves, doubling the range of k while the leader is near its top."""
     limit = min(cap or UNLIMITED, int(np.count_nonzero(table.weights)))
     arrays = jax.device_put((table.X, table.weights, table.observed))
-    problem = prepare(key, *arrays, design)
+    problem = _prepare(key, *arrays, design)
     state = _blank_state(problem, design)
     clock, ran_out = _Clock(max_time), False
     clock.calibrate(state, problem, settings, design)
@@ -120,7 +127,7 @@ def run(
         phase = SEEDING
         while phase != DONE:
             settings = settings._replace(max_rounds=clock.rounds(phase == FINISHING))
-            state = evolution.step(state, problem, settings, design)
+            state = _step(state, problem, settings, design)
             phase, generation = int(state.phase), int(state.evolution.generation)
             leaders = np.asarray(state.history.n_components)[:generation][-2:]
             top = int(settings.max_components)
@@ -138,10 +145,10 @@ def run(
                 top = min(2 * top, limit)
                 design = dataclasses.replace(design, n_slots=slots_for(top, cap))
                 settings = settings._replace(max_components=np.int32(top))
-                wider = prepare(key, *arrays, design)
+                wider = _prepare(key, *arrays, design)
                 # Chromosomes index the sample, so theirs has to stay.
                 problem = wider._replace(sample=problem.sample) if design.published else wider
                 phase, state = SEEDING, _widened(state, _blank_state(problem, design))
                 clock.calibrate(state, problem, settings, design)
-    fit = jax.device_get(search.report(state, problem, design))
+    fit = jax.device_get(_report(state, problem, design))
     return Outcome(fit, int(settings.max_components), design.n_slots, ran_out)

@@ -168,7 +168,7 @@ class GaussianMixture(MixtureEstimator):
         X = tables.validate(self, X, reset=not is_warm, allow_gaps=True)
         weights = tables.validate_weights(sample_weight, len(X), k, "n_components")
         start = self._start(k, X.shape[1], name, is_warm)
-        table = tables.for_fitting(X, weights)
+        table = tables.for_fitting(X, weights, wide=False)
         scaled = Mixture(
             start.weights,
             None if start.means is None else (start.means - table.origin) / table.scale,

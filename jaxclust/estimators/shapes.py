@@ -46,6 +46,14 @@ def check_weights(title: str, value: Any, k: int) -> np.ndarray:
     return weights
 
 
+def _is_positive_definite(matrices: np.ndarray) -> bool:
+    try:
+        np.linalg.cholesky(matrices)
+    except np.linalg.LinAlgError:
+        return False
+    return True
+
+
 def check_spreads(title: str, value: Any, name: str, k: int, d: int) -> np.ndarray:
     """Covariances or precisions in the public shape, checked and returned in the package's."""
     given = check_array(title, value, _public_shape(name, k, d))
@@ -55,7 +63,7 @@ def check_spreads(title: str, value: Any, name: str, k: int, d: int) -> np.ndarr
     if is_sound and spreads.ndim == 3:
         correlations = spreads / np.sqrt(variances[:, None] * variances[..., None])
         is_symmetric = np.allclose(correlations, correlations.mT, atol=1e-5)
-        is_sound = is_symmetric and np.linalg.eigvalsh(correlations).min() > 0
+        is_sound = is_symmetric and _is_positive_definite(correlations)
     if not is_sound:
         raise ValueError(f"{title} must be symmetric and positive definite.")
     if given.ndim > spreads.ndim and np.count_nonzero(given) > spreads.size:
@@ -72,9 +80,10 @@ def precision_roots(covariances: np.ndarray) -> np.ndarray:
     """Upper-triangular U with ``U @ U.T`` the precision, or the square roots of precisions."""
     if covariances.ndim == 2:
         return covariances**-0.5
-    # Float32's rounding can leave a flat component's matrix just short of positive definite.
     scale = np.sqrt(np.diagonal(covariances, axis1=1, axis2=2))[..., None]
     correlations, identity = covariances / (scale * scale.mT), np.eye(covariances.shape[1])
-    least = np.linalg.eigvalsh(correlations)[:, :1, None]
-    roots = np.linalg.cholesky(correlations + np.where(least < 1e-12, 1e-7 - least, 0) * identity)
-    return np.triu(np.linalg.inv(roots).mT) / scale
+    if not _is_positive_definite(correlations):
+        # Float32's rounding can leave a flat component's matrix just short of it.
+        least = np.linalg.eigvalsh(correlations)[:, :1, None]
+        correlations += np.where(least < 1e-12, 1e-7 - least, 0) * identity
+    return np.triu(np.linalg.inv(np.linalg.cholesky(correlations)).mT) / scale

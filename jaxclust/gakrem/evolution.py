@@ -1,6 +1,5 @@
 """Phase III: the generations of a search, as ``init`` and ``step``."""
 
-import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -222,7 +221,6 @@ def leader(state: State) -> Record:
     return tiling.take(scoring.record(members.trial, members.model), 0)
 
 
-@functools.partial(jax.jit, static_argnames="design")
 def step(state: State, problem: Problem, settings: Settings, design: Design) -> State:
     """Run one generation: fresh starts, children, or the convergence of the finalists."""
     before, is_final = state.evolution, state.phase == FINISHING

@@ -1,11 +1,9 @@
 """What a search is given: its fixed design, its numeric settings, and the prepared data."""
 
 import dataclasses
-import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 from jax import Array
 from jaxtyping import Float
@@ -19,6 +17,7 @@ from jaxclust.mixture import expectation, guard, models, starts
 
 MAX_GENERATIONS = 500
 _FEW_MODELS = 4
+_FEW_ROWS = 2**17
 
 
 @dataclasses.dataclass(frozen=True)
@@ -73,7 +72,8 @@ class Design:
     def plan(self, shape: tuple[int, ...], has_gaps: bool) -> tiling.Plan:
         """The tiles and blocks for a table of this shape."""
         # Small blocks let the race drop losers early; a GPU would rather be full.
-        block = min(4, self.population_size) if tiling.on_cpu() else self.population_size
+        few = 4 if shape[0] < _FEW_ROWS else min(max(64 // self.n_slots, 1), 4)
+        block = min(few, self.population_size) if tiling.on_cpu() else self.population_size
         return expectation.plan(
             shape,
             (block, self.n_slots),
@@ -125,7 +125,6 @@ class Problem(NamedTuple):
     key: Array
 
 
-@functools.partial(jax.jit, static_argnames="design")
 def prepare(
     key: Array, X: Array, weights: Array | None, observed: Array | None, design: Design
 ) -> Problem:

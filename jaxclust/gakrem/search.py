@@ -56,7 +56,6 @@ class GakremFit(NamedTuple):
     n_generations: Int[Array, ""]
 
 
-@functools.partial(jax.jit, static_argnames="design")
 def report(state: evolution.State, problem: Problem, design: Design) -> GakremFit:
     """Describe a search in the user's units."""
 

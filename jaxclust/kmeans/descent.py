@@ -70,11 +70,11 @@ def _weighted_errors(centers: Centers, rows: Rows) -> Float[Array, "block rows"]
 
 def _refill(centers: Centers, is_empty: Array, errors: Array, rows: Rows) -> tuple[Centers, Array]:
     """Move empty clusters to the rows that are served worst, and say who had any moved."""
-    k, tile_rows = is_empty.shape[1], rows.tiles[1].shape[1]
+    k = is_empty.shape[1]
     largest, where = lax.top_k(errors, min(k, errors.shape[1]))
     turn = jnp.cumsum(is_empty.astype(jnp.int32), axis=1) - 1
     largest, where = (jnp.take_along_axis(a, turn, 1, mode="clip") for a in (largest, where))
-    points = rows.tiles[0][where // tile_rows, :, where % tile_rows]
+    points = rows.untiled()[0][where]
     # Rounding leaves a mean a little off its rows even where they are all alike.
     noise = (64 * jnp.finfo(points.dtype).eps) ** 2 * jnp.sum(points**2, axis=-1)
     moves = is_empty & (largest > noise)

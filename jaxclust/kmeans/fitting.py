@@ -17,7 +17,7 @@ from jaxclust.core.frame import Table, standardise
 from jaxclust.core.sampling import spread_rows, uniform
 from jaxclust.core.status import Status
 from jaxclust.core.tiling import Rows
-from jaxclust.kmeans import descent, relocation, seeding
+from jaxclust.kmeans import descent, lloyd, relocation, seeding
 from jaxclust.kmeans import quality as qualities
 from jaxclust.kmeans.descent import Rules, Run
 from jaxclust.kmeans.lloyd import Centers
@@ -62,12 +62,8 @@ class _Design:
         return max(self.choices)
 
     def tile(self, values: Array, weights: Array, n_rows: Array | None = None) -> Rows:
-        plan = tiling.plan(
-            len(values), 1, self.n_slots, values.shape[1], tile_bytes=self.tile_bytes, min_tiles=4
-        )
-        return tiling.tile(
-            (values, weights), tiling.round_up(plan.tile_rows, seeding.GROUP), n_rows
-        )
+        options = {"tile_bytes": self.tile_bytes, "min_tiles": 4}
+        return lloyd.tile(values, weights, self.n_slots, n_rows, **options)
 
 
 def check_choices(n_clusters: Any) -> tuple[int, ...]:
@@ -169,8 +165,7 @@ def _search_rows(key: Array, table: Table, rows: Rows, design: _Design) -> Rows:
 
 
 def _starts(key: Array, rows: Rows, design: _Design) -> Float[Array, "starts k columns"]:
-    values = jnp.moveaxis(rows.tiles[0], 1, 2).reshape(-1, rows.tiles[0].shape[1])
-    weights, k = rows.tiles[1].reshape(-1), design.n_slots
+    (values, weights), k = rows.untiled(), design.n_slots
     if design.random_starts:
         races = jax.random.exponential(key, (design.n_init, len(weights)), weights.dtype)
         return values[lax.top_k(weights[None] / races, k)[1]]

@@ -1,20 +1,21 @@
 """Lloyd's step for a block of candidates."""
 
 from collections.abc import Callable
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Bool, Float, Int
 
-from jaxclust.core import distances
+from jaxclust.core import distances, tiling
 from jaxclust.core.arrays import apply, first_least, product, ratio
 from jaxclust.core.tiling import Rows, fold, on_cpu
+from jaxclust.kmeans.seeding import GROUP
 
 T = TypeVar("T")
 
-_MOST_ONE_HOT = 64
+_MOST_ONE_HOT = 48
 
 
 class Centers(NamedTuple):
@@ -30,6 +31,15 @@ class Centers(NamedTuple):
     points: Float[Array, "block k columns"]
     used: Bool[Array, "block k"]
     metric: Array | None = None
+
+
+def tile(
+    values: Array, weights: Array, k: int, n_rows: Array | None = None, **options: Any
+) -> Rows:
+    """Rows for passes with k centres. The options are those of ``tiling.plan``."""
+    tile_rows = tiling.plan(len(values), 1, k, values.shape[1], **options).tile_rows
+    lazily = values.shape[1] > distances.FEW_COLUMNS
+    return tiling.tile((values, weights), tiling.round_up(tile_rows, GROUP), n_rows, lazily=lazily)
 
 
 def costs(
@@ -71,12 +81,13 @@ def with_ones(x: Float[Array, "columns rows"]) -> Float[Array, "1+columns rows"]
 
 
 def sum_by_label(labels: Array, features: Float[Array, "f rows"], weights: Array, k: int) -> Array:
-    """The weighted sums of each slot's features, as ``[block, k, f]``."""
+    """Each slot's weight and the weighted sums of its features, as ``[block, k, 1 + f]``."""
     # A scatter is less work, but only a CPU adds its terms in a fixed order.
     if k * len(features) > _MOST_ONE_HOT and on_cpu():
-        rows = (features * weights[None]).T
+        rows = jnp.pad(features.T, [(0, 0), (1, 0)], constant_values=1) * weights[:, None]
         return jax.vmap(lambda own: jax.ops.segment_sum(rows, own, k, mode="clip"))(labels)
-    return jnp.swapaxes(product("kbt,ft->kbf", memberships(labels, weights, k), features), 0, 1)
+    sums = product("kbt,ft->kbf", memberships(labels, weights, k), with_ones(features))
+    return jnp.swapaxes(sums, 0, 1)
 
 
 def step(centers: Centers, rows: Rows) -> tuple[Centers, Float[Array, "block k"]]:
@@ -84,9 +95,7 @@ def step(centers: Centers, rows: Rows) -> tuple[Centers, Float[Array, "block k"]
 
     def run(costs_of: Callable[[Array], Array]) -> Array:
         k = centers.used.shape[1]
-        return fold(
-            lambda t: sum_by_label(first_least(costs_of(t[0])), with_ones(t[0]), t[1], k), rows
-        )
+        return fold(lambda t: sum_by_label(first_least(costs_of(t[0])), t[0], t[1], k), rows)
 
     sums = with_costs(run, centers)
     counts = sums[..., :1]
@@ -96,5 +105,8 @@ def step(centers: Centers, rows: Rows) -> tuple[Centers, Float[Array, "block k"]
 
 def errors(centers: Centers, labels: Array, x: Array) -> Float[Array, "block rows"]:
     """Each row's squared Euclidean distance from its own centre, free of cancellation."""
+    if len(x) > distances.FEW_COLUMNS:
+        nearest = jnp.take_along_axis(centers.points, labels[..., None], axis=1, mode="clip")
+        return jnp.sum((nearest - x.T[None]) ** 2, axis=-1)
     own = jax.vmap(lambda points, index: jnp.take(points.T, index, 1, mode="clip"), out_axes=1)
     return jnp.sum((own(centers.points, labels) - x[:, None]) ** 2, axis=0)

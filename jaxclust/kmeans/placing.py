@@ -10,7 +10,7 @@ from jaxtyping import Float, Int
 
 from jaxclust.core import distances, tiling
 from jaxclust.core.arrays import product
-from jaxclust.kmeans import descent
+from jaxclust.kmeans import descent, lloyd
 from jaxclust.kmeans.lloyd import Centers
 
 # A product loses digits of a squared distance that is below this share of the squared lengths.
@@ -18,7 +18,7 @@ _NEAR = 1e-3
 
 
 def _assign(points: Array, X: Array) -> tuple[Array, Array]:
-    rows = tiling.tile((X,), tiling.plan(len(X), 1, len(points), X.shape[1]).tile_rows)
+    rows = lloyd.tile(X, X[:, 0], len(points))
     return descent.assign(Centers(points[None], jnp.ones((1, len(points)), bool)), rows, len(X))
 
 

@@ -40,7 +40,7 @@ def _survey(centers: Centers, rows: Rows) -> tuple[Array, Array]:
 
     labels, errors, margins = lloyd.with_costs(run, centers)
     utilities = lloyd.sum_by_label(labels[None], margins[None], rows.tiles[1].reshape(-1), k)
-    return errors, utilities[0, :, 0]
+    return errors, utilities[0, :, 1]
 
 
 def _move(parent: Centers, survey: tuple[Array, Array], rows: Rows, numbers: Array) -> Centers:
@@ -48,7 +48,7 @@ def _move(parent: Centers, survey: tuple[Array, Array], rows: Rows, numbers: Arr
     errors, utilities = survey
     points, used = parent.points[0], parent.used[0]
     k, draws = len(points), Draws(numbers)
-    columns = jnp.moveaxis(rows.tiles[0], 0, 1).reshape(points.shape[1], -1)
+    columns = rows.untiled()[0].T
     most = jnp.clip(jnp.sum(used) // 6, 1, _MOST_MOVED).astype(numbers.dtype)
     n_moved = ((most + 1) ** draws.one() ** 2).astype(jnp.int32)
     boldness = 0.03 * 30 ** draws.one()

@@ -63,11 +63,10 @@ def add_center(
     is_first = jnp.isinf(least[0])
     masses = weights * jnp.where(is_first | ~jnp.any(weights * least > 0), 1, least)
     trials = _by_mass(masses, jnp.where(is_first, numbers[0], numbers))
-    points = columns[:, trials, None]
     if len(columns) <= distances.FEW_COLUMNS:
-        squares = distances.squared(columns[:, None], points)
+        squares = distances.squared(columns[:, None], columns[:, trials, None])
     else:
-        squares = jnp.sum((columns[:, None] - points) ** 2, axis=0)
+        squares = jnp.sum((columns.T[None] - columns.T[trials, None]) ** 2, axis=-1)
     outcomes = jnp.minimum(least[None], squares)
     best = jnp.argmin(jnp.sum(outcomes * weights[None], axis=-1))
     return outcomes[best], trials[best]

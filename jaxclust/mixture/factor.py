@@ -7,7 +7,9 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Float
 
-from jaxclust.mixture.parameters import Mixture, from_variances, identity_like
+from jaxclust.mixture.parameters import Mixture, diagonal, from_variances, identity_like
+
+_FEW_COLUMNS = 24
 
 
 class Factored(NamedTuple):
@@ -50,9 +52,6 @@ def rounding_noise(mixture: Mixture) -> Float[Array, "*batch k d"]:
 def factor(mixture: Mixture, repair: Repair) -> tuple[Factored, Array]:
     """Factor each covariance, after adding to its diagonal whatever ``repair`` asks for.
 
-    This is Cholesky's elimination, whose pivots are the variances of each column given the ones
-    before it. Unlike LAPACK's, it runs across the batch and cannot fail on a flat component.
-
     Returns:
         The repaired mixture, and the conditional variances as they were found.
     """
@@ -60,7 +59,26 @@ def factor(mixture: Mixture, repair: Repair) -> tuple[Factored, Array]:
         variances = repair(mixture.covariances, lambda array: array)
         repaired = mixture._replace(covariances=variances)
         return Factored(repaired, lax.rsqrt(variances)), mixture.covariances
+    if mixture.means.shape[-1] <= _FEW_COLUMNS:
+        return _eliminate(mixture, repair)
+    # Large matrices are far quicker in the library, which serves as long as nothing needs repair.
+    roots = lax.linalg.cholesky(mixture.covariances, symmetrize_input=False)
+    found = diagonal(roots) ** 2
 
+    def invert() -> tuple[Factored, Array]:
+        identity = from_variances(jnp.ones_like(found), False)
+        whiteners = lax.linalg.triangular_solve(roots, identity, left_side=True, lower=True)
+        return Factored(mixture, whiteners), found
+
+    is_sound = jnp.all(repair(found, lambda array: array) == found)
+    return lax.cond(is_sound, invert, lambda: _eliminate(mixture, repair))
+
+
+def _eliminate(mixture: Mixture, repair: Repair) -> tuple[Factored, Array]:
+    """Cholesky's elimination, whose pivots are each column's variance given the ones before it.
+
+    Unlike LAPACK's, it runs across the batch and cannot fail on a flat component.
+    """
     index = lax.broadcasted_iota(jnp.int32, mixture.means.shape, mixture.means.ndim - 1)
 
     # Left of the pivot, `work` holds the inverse factor; from there on, what is still to be done.

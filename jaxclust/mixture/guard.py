@@ -14,7 +14,7 @@ shrinks again, and that relapse is what marks a candidate as collapsed.
 from typing import NamedTuple
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 from jaxtyping import Float
 
 from jaxclust.core.arrays import ratio
@@ -27,7 +27,7 @@ from jaxclust.mixture.maximisation import Maximum
 from jaxclust.mixture.models import IDENTITY, VARIABLE, Model
 from jaxclust.mixture.parameters import Mixture, blank_unused
 
-_MOST_ROWS = 2**16
+_MOST_ROWS = 2**11
 # In squared grid steps. Above the floor, a density summed over the grid is within 1e-4 of 1, so
 # spikes gain nothing. Below the other, about nine rows in ten have the same value.
 _GRID_FLOOR = 0.5
@@ -52,30 +52,42 @@ class Limits(NamedTuple):
     n_rows: Float[Array, ""]
 
 
+def _sorted_columns(values: Float[Array, "rows d"]) -> Float[Array, "d rows"]:
+    """XLA sorts integers along the last axis many times faster than floats along the first."""
+    kind = jnp.dtype(f"i{values.dtype.itemsize}")
+
+    def flip_negatives(bits: Array) -> Array:
+        return jnp.where(bits < 0, bits ^ jnp.iinfo(kind).max, bits)
+
+    keys = lax.sort(flip_negatives(lax.bitcast_convert_type(values.T, kind)), is_stable=False)
+    return lax.bitcast_convert_type(flip_negatives(keys), values.dtype)
+
+
 def measure(table: Table) -> Limits:
-    """Find the limits of a table."""
-    values, weights = table.values, table.weights
-    present = weights[:, None] > 0
+    """Find the limits of a table, from a sample if it is large."""
+    values, present = lax.stop_gradient(table.values), table.weights > 0
+    variances = jnp.sum(values**2, axis=0) / jnp.sum(present, dtype=values.dtype)
+    # The origin is a value of every column. Steps from it are seen even if few rows leave it.
+    step = jnp.min(jnp.where(values == 0, jnp.inf, jnp.abs(values)), axis=0)
     is_whole = present
     if table.observed is not None:
-        is_whole = present & jnp.all(table.observed, axis=1, keepdims=True)
+        is_whole = present & jnp.all(table.observed, axis=1)
         is_whole = jnp.where(jnp.sum(is_whole) > 2 * values.shape[1], is_whole, present)
     if len(values) > _MOST_ROWS:
-        chosen = spread_rows(
-            present[:, 0].astype(values.dtype), jnp.full(_MOST_ROWS, 0.5, values.dtype)
-        )
-        values, present, is_whole = values[chosen], present[chosen], is_whole[chosen]
-    # Absent rows are 0, as is the origin, which is a value of every column: they add no step.
-    ordered = jnp.sort(values, axis=0, stable=False)
-    steps = jnp.diff(ordered, axis=0)
-    is_step = steps > 4 * jnp.finfo(values.dtype).eps * jnp.abs(ordered[1:])
-    step = jnp.min(steps, axis=0, where=is_step, initial=jnp.inf)
-    variances = jnp.sum(values**2, axis=0) / jnp.sum(present, dtype=values.dtype)
+        middles = jnp.full(_MOST_ROWS, 0.5, values.dtype)
+        chosen = spread_rows(present.astype(values.dtype), middles)
+        values, is_whole = values[chosen], is_whole[chosen]
+    ordered = _sorted_columns(values)
+    steps = jnp.diff(ordered, axis=1)
+    is_step = steps > 4 * jnp.finfo(values.dtype).eps * jnp.abs(ordered[:, 1:])
+    step = jnp.minimum(step, jnp.min(steps, axis=1, where=is_step, initial=jnp.inf))
+    if len(table.values) > _MOST_ROWS:
+        stride = min(max(_MOST_ROWS // (4 * values.shape[1]), 1), 4)
+        values, is_whole = values[::stride], is_whole[::stride]
+    is_redundant = _is_redundant(jnp.where(is_whole[:, None], values, 0), is_whole[:, None])
     return Limits(
         grid=jnp.where(jnp.isfinite(step), step**2, 0),
-        redundant=jnp.where(
-            _is_redundant(jnp.where(is_whole, values, 0), is_whole), _REDUNDANT_FLOOR * variances, 0
-        ),
+        redundant=jnp.where(is_redundant, _REDUNDANT_FLOOR * variances, 0),
         units=table.scale / jnp.max(table.scale),
         n_rows=table.n_rows,
     )

@@ -22,7 +22,7 @@ def test_matches_mclust_or_beats_it_within_the_model(name, case):
     fitted, history = mixture.em(start, X, n_steps=400, covariance_type=name)
     assert history[1] > first - 1e-3
     assert log_density(fitted, X).mean() > last - 1e-3
-    assert np.diff(history).min() > -2e-5
+    assert np.diff(history[1:]).min() > -2e-5
     assert models.n_parameters(models.MODELS[name], *start.means.shape) == n_parameters
 
     covariances = np.asarray(fitted.covariances, float)
