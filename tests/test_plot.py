@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from matplotlib.figure import Figure
 
-from jaxclust import GAKREM, plot
+from jaxclust import GAKREM, DirectedSegmentation, plot
 from tests.oracles import blobs
 
 
@@ -37,3 +37,15 @@ def test_one_column_gives_a_density(ax):
 def test_the_score_is_lowest_at_the_chosen_k(fitted, ax):
     k, excess = plot.scores(fitted[0], ax=ax).lines[0].get_data()
     assert (k[excess.argmin()], excess.min()) == (3, 0)
+
+
+@pytest.mark.parametrize("n_columns", [1, 2, 3])
+def test_regions_are_numbered_and_their_bars_are_the_table(n_columns):
+    X, y = blobs(200, n_columns, 3)
+    model, (left, right) = DirectedSegmentation(random_state=0).fit(X, y), Figure().subplots(2)
+    plot.regions(model, X, y, pair=(1, 0) if n_columns == 2 else None, ax=left)
+    assert [text.get_text() for text in left.texts] == ["0", "1", "2"]
+    if n_columns == 2:
+        np.testing.assert_array_equal([text.xy for text in left.texts], model.centroids_[:, ::-1])
+    bars = plot.class_mix(model, ax=right).patches
+    assert [bar.get_width() for bar in bars] == model.table_[model.table_ > 0].tolist()

@@ -4,7 +4,7 @@ import jax
 import numpy as np
 import pytest
 
-from jaxclust import GAKREM, gakrem, mixture
+from jaxclust import GAKREM, DirectedSegmentation, GaussianMixture, KMeans, gakrem, mixture
 from tests.oracles import blobs, start_at
 
 KEY = jax.random.key(0)
@@ -31,3 +31,18 @@ def test_variances_are_within_a_percent_of_float64(fit, gap, offset):
         rows = X[labels == label].astype(float)
         nearest = np.linalg.norm(means - rows.mean(0), axis=1).argmin()
         np.testing.assert_allclose(np.diag(covariances[nearest]), rows.var(0), rtol=0.01)
+
+
+def test_estimators_compute_in_float64_where_it_is_enabled():
+    X, labels = blobs(300, 2, 3, gap=30)
+    means = np.array([X[labels == j].mean(0) for j in range(3)])
+    with jax.enable_x64():
+        found = [
+            KMeans(3, random_state=0).fit(X).cluster_centers_,
+            GaussianMixture(3, covariance_type="VEV", random_state=0).fit(X).means_,
+            GAKREM(covariance_type="full", random_state=0).fit(X).means_,
+        ]
+        scale = DirectedSegmentation(random_state=0, refine=True).fit(X, labels).scale_
+    for centres in found:
+        np.testing.assert_allclose(np.sort(centres, 0), np.sort(means, 0), atol=1e-11)
+    np.testing.assert_allclose(scale, X.std(0), rtol=1e-12)

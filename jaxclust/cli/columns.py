@@ -13,6 +13,7 @@ IS_MISSING = f"coalesce(lower({_TEXT}) IN {MISSING}, true)"
 _GROUPED = r"[-+]?[1-9]\d{0,2}([, \x{a0}\x{202f}]\d{3})+(\.\d*)?"
 _WITH_UNIT = r"[<>~$€£¥(]? ?[-+]?[\d.,]*\d ?[^\d]{0,12}"
 _FEW_ROWS = 5
+_NO_LABEL = tuple(word for word in MISSING if word not in ("none", "-", "--"))
 _ROW_NUMBER_NAMES = ("id", "index", "row", "rownames", "unnamed: 0", "__index_level_0__")
 
 
@@ -153,10 +154,12 @@ def labels(sheet: Sheet, wanted: str) -> tuple[str, np.ndarray]:
     name, *others = sheet.find([wanted])
     if others:
         raise ValueError("--label takes one column.")
-    # Words such as "none" or "NA" may well be classes, so only an empty cell is missing.
     cells = np.asarray(sheet.evaluate(name, "coalesce(trim(cell), '')")).astype(str)
-    if (is_empty := cells == "").any():
-        raise ValueError(f"Data row {np.argmax(is_empty) + 1} has no label in column {name!r}.")
+    if (is_missing := sheet.evaluate(name, f"coalesce(lower({_TEXT}) IN {_NO_LABEL}, true)")).any():
+        raise ValueError(
+            f"{_where(sheet, name, is_missing)} is a missing label. Fill it, or remove the row. "
+            "If it is a class, rename it."
+        )
     values = _parse(sheet, name, _find_decimal(sheet, [name]))
     if np.isfinite(values).all() and (values % 1).any():
         raise ValueError(f"Column {name!r} is continuous, and regions separate classes.")

@@ -17,6 +17,8 @@ def run(options: Namespace) -> None:
     table = sheet.read(options)
     label, y = columns.labels(table, options.label)
     numbers = columns.numeric(table, options, reserved=[label])
+    if options.balanced:
+        table.notes.append("The regions' rows and shares are weighted so that the classes balance.")
     model = jaxclust.DirectedSegmentation(
         options.min_regions,
         options.max_regions,

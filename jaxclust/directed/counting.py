@@ -108,7 +108,7 @@ def _costs(
 
 
 def _count_packed(
-    costs_of: Callable, tile: tuple[Array, ...], n_classes: int, slots: tuple[int, int]
+    costs_of: Callable, tile: tuple[Array, ...], n_classes: int, slots: tuple[int, ...]
 ) -> Array:
     """One tile's integer tables, ``[classes, k, block]``."""
     (x, amounts, classes), (block, k) = tile, slots
@@ -133,7 +133,7 @@ def _count_packed(
 
 
 def _count_weighted(
-    costs_of: Callable, tile: tuple[Array, ...], n_classes: int, slots: tuple[int, int]
+    costs_of: Callable, tile: tuple[Array, ...], n_classes: int, slots: tuple[int, ...]
 ) -> Array:
     """One tile's float tables, ``[classes, k, block]``."""
     (x, amounts, classes), (block, k) = tile, slots
@@ -154,7 +154,9 @@ def count(
     count_tile = _count_packed if rows.tiles[1].dtype == jnp.uint32 else _count_weighted
 
     def run(by_product: bool, used: Array) -> Array:
-        points = jnp.moveaxis(tiling.choose(used, centroids, 0 if by_product else jnp.inf), 0, -1)
+        points = jnp.moveaxis(
+            jnp.where(used[..., None], centroids, 0 if by_product else jnp.inf), 0, -1
+        )
         lengths = jnp.where(used.T, jnp.sum(points**2, axis=1), jnp.inf) if by_product else None
         costs_of = functools.partial(_costs, points, lengths=lengths)
         sums = tiling.fold(lambda tile: count_tile(costs_of, tile, n_classes, used.shape), rows)

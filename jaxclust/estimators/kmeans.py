@@ -129,7 +129,8 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         X = self._validated(X, reset=True)
         weights = tables.validate_weights(sample_weight, len(X), max(choices), "n_clusters")
         table = tables.for_fitting(X, weights, wide=False, centre=self.metric != "cosine")
-        init, tolerances = self.init, {}
+        init = self.init
+        tolerances: dict[str, Any] = {}
         if not isinstance(init, str):
             init = (self._given_centres(X, max(choices), n_init) - table.origin) / table.scale
         if self.tol != "auto":
@@ -149,7 +150,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
             max_steps=inputs.check_count("max_iter", self.max_iter),
             **tolerances,
         )
-        found = jax.device_get(found._replace(labels=None))
+        found = jax.device_get(found)
         if found.status == Status.NOT_FINITE:
             raise ValueError("The inertia overflows: some rows are too far from all the others.")
         self.n_clusters_ = self._n_features_out = k = int(found.n_clusters)

@@ -135,7 +135,8 @@ class DirectedSegmentation(ClassifierMixin, TransformerMixin, BaseEstimator):
                 "that is a number. If nearly all rows are alike, drop the repeats and weight them."
             )
         self._describe(found, table, X, codes, weights if is_weighted else None)
-        self.indices_ = np.where(self.indices_ >= 0, kept[self.indices_], -1)
+        rows = found.indices[: self.n_regions_]
+        self.indices_ = np.where(rows >= 0, kept[rows], -1)
         return self
 
     def _class_weights(self, codes: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -155,15 +156,14 @@ class DirectedSegmentation(ClassifierMixin, TransformerMixin, BaseEstimator):
     ) -> None:
         """Set the attributes, in float64 and in the user's units."""
         k, n_classes = int(found.n_regions), len(self.classes_)
-        self._regions = regions.Regions(
-            found.centroids[None], ~np.isnan(found.centroids[None, :, 0]), found.scale
-        )
+        used = np.arange(len(found.centroids)) < k
+        self._regions = regions.Regions._make([found.centroids[None], used[None], found.scale])
         self._frame = (table.origin, table.scale)
         self.n_regions_, self.score_ = k, float(found.score)
-        self.indices_ = np.asarray(found.indices[:k], np.int64)
+        rows = found.indices[:k]
         self.scale_ = found.scale * table.scale
         moved = found.centroids[:k] * table.scale + table.origin
-        self.centroids_ = X[self.indices_].astype(np.float64) if self.indices_[0] >= 0 else moved
+        self.centroids_ = X[rows].astype(np.float64) if rows[0] >= 0 else moved
         own = self._locate(X)[0]
         self.table_ = np.bincount(own * n_classes + codes, weights, k * n_classes).reshape(k, -1)
         order = np.argsort(own.astype(np.uint8), kind="stable")

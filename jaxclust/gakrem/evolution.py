@@ -71,7 +71,7 @@ def init(n_columns: int, dtype: Any, design: Design) -> State:
 
 def _seeded_models(design: Design, n_columns: int) -> list[int]:
     """The models of fresh starts, simplest first. Among many, a review brings in the others."""
-    chosen = range(len(design.names))
+    chosen = list(range(len(design.names)))
     if design.reviews:
         landmarks = [MODELS[name] for name in ("full", "tied", "diag")]
         chosen = [i for i in chosen if MODELS[design.names[i]] in landmarks] or chosen

@@ -5,6 +5,7 @@ volume and shape to the variances along the axes, turn the axes, and repeat whil
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 import jax.numpy as jnp
 from jax import Array, lax
@@ -48,7 +49,7 @@ def _geometric_mean(variances: Array) -> Array:
 
 def _iterate(
     weights: Array, scatters: Array, axes: Array | None, model: Model, least: Array
-) -> tuple[Array, Array | None]:
+) -> tuple[Array, Any]:
     """Alternate between axes and variances. Without ``axes``, the scatters are variances."""
     alternates = (model.volume == VARIABLE) & (model.shape == EQUAL)
     is_shared = model.orientation == EQUAL

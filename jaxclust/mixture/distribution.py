@@ -14,6 +14,7 @@ from jaxclust.mixture import expectation, missing
 from jaxclust.mixture.factor import Factored, factor_above
 from jaxclust.mixture.missing import Completion
 from jaxclust.mixture.parameters import Mixture, as_mixture, as_one_mixture, blank_unused, times
+from jaxclust.mixture.shares import softmax_parts
 
 T = TypeVar("T")
 
@@ -51,13 +52,13 @@ def map_logits(
 
 def log_density(logits: Float[Array, "k rows"]) -> Float[Array, " rows"]:
     """The mixture's log-density, from its components'."""
-    largest, _, total = expectation.softmax_parts(logits)
+    largest, _, total = softmax_parts(logits)
     return largest + jnp.log(total)
 
 
 def posterior(logits: Float[Array, "k rows"]) -> Float[Array, "k rows"]:
     """The responsibilities, from the components' log-densities."""
-    _, exponentials, total = expectation.softmax_parts(logits)
+    _, exponentials, total = softmax_parts(logits)
     return exponentials / total[None]
 
 

@@ -12,7 +12,7 @@ Inside a tile, arrays are laid out ``[component, candidate, row]``. Weights are 
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -20,13 +20,14 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import Float
 
-from jaxclust.core import distances, tiling
-from jaxclust.core.arrays import gram, larger, product, ratio, reduce_leading
+from jaxclust.core import tiling
+from jaxclust.core.arrays import gram, product, reduce_leading
 from jaxclust.core.tiling import Rows, fold
 from jaxclust.kmeans.lloyd import with_ones
-from jaxclust.mixture import missing
+from jaxclust.mixture import missing, tied
 from jaxclust.mixture.factor import Factored
-from jaxclust.mixture.parameters import Mixture, diagonal, outer, times, weigh
+from jaxclust.mixture.parameters import Mixture, diagonal, outer, times
+from jaxclust.mixture.shares import Expectation, share_rows, swap, to_moments
 
 T = TypeVar("T")
 
@@ -34,20 +35,6 @@ T = TypeVar("T")
 # the squared whitened distance from the origin times epsilon. This is the most that is allowed.
 _RAW_ERROR = 3e-4
 _FEW_COLUMNS = 8
-
-
-class Expectation(NamedTuple):
-    """What a pass finds out about each candidate.
-
-    Attributes:
-        moments: The weight, mean and free covariance of the rows that each component took.
-        log_likelihood: The weighted mean over the rows.
-        uncertainty: The weighted mean of ``-ln`` of each row's largest responsibility.
-    """
-
-    moments: Mixture
-    log_likelihood: Float[Array, " block"]
-    uncertainty: Float[Array, " block"]
 
 
 def _n_features(n_columns: int, is_diagonal: bool) -> int:
@@ -82,29 +69,6 @@ def plan(
     return tiling.plan(n_rows, n_candidates, per_candidate, shared, **options)
 
 
-def swap(block: T) -> T:
-    """Go between ``[candidate, component]`` and ``[component, candidate]``."""
-    return jax.tree.map(lambda a: jnp.swapaxes(a, 0, 1), block)
-
-
-def softmax_parts(logits: Float[Array, "k ... rows"]) -> tuple[Array, Array, Array]:
-    """The largest logit, the exponentials of the logits less it, and their sum."""
-    largest = lax.stop_gradient(reduce_leading(larger, logits))
-    exponentials = lax.optimization_barrier(jnp.exp(logits - largest[None]))
-    return largest, exponentials, reduce_leading(jnp.add, exponentials)
-
-
-def _responsibilities(logits: Array, weights: Array) -> tuple[Array, tuple[Array, ...]]:
-    """Weighted responsibilities, and each candidate's sums of log-likelihood and uncertainty."""
-    largest, exponentials, total = softmax_parts(logits)
-    # XLA would redo the sum for each of its uses, but it keeps the result of a division.
-    inverse = 1 / total
-    uncertainty = -jnp.log(inverse)
-    weights = jnp.atleast_2d(weights)
-    scores = tuple(jnp.sum(a * weights, -1) for a in (largest + uncertainty, uncertainty))
-    return exponentials * (weights * inverse)[None], scores
-
-
 def centred_logits(factored: Factored) -> Callable[[Array], Array]:
     """Prepare the map from a tile to the weighted log-densities of ``[k, block]`` components."""
     means, heights = factored.mixture.means, factored.log_heights[..., None]
@@ -119,16 +83,6 @@ def centred_logits(factored: Factored) -> Callable[[Array], Array]:
         return lax.optimization_barrier(heights - 0.5 * reduce_leading(jnp.add, squares))
 
     return logits
-
-
-def _moments(counts: Array, firsts: Array, seconds: Array, reference: Array) -> Mixture:
-    """Turn ``[k, block]`` sums about a reference point into a block of moments."""
-    is_diagonal = seconds.ndim == firsts.ndim
-    inverse = ratio(jnp.ones_like(counts), counts)
-    shift = weigh(inverse, firsts)
-    covariances = weigh(inverse, seconds) - outer(shift, shift, is_diagonal)
-    weights = counts / jnp.sum(counts, axis=0, keepdims=True)
-    return swap(Mixture(weights, reference + shift, covariances))
 
 
 def centred_pass(
@@ -164,13 +118,13 @@ def centred_pass(
         seconds = sums[..., 1:] - outer(firsts, reference, False)
         seconds = (seconds + jnp.swapaxes(seconds, -1, -2)) / 2
     total = jnp.sum(counts, axis=0)
-    return _moments(counts, firsts, seconds, reference), jax.tree.map(lambda a: a / total, extra)
+    return to_moments(counts, firsts, seconds, reference), jax.tree.map(lambda a: a / total, extra)
 
 
 def _centred(factored: Factored, reference: Array, rows: Rows) -> Expectation:
     logits = centred_logits(swap(factored))
     moments, scores = centred_pass(
-        lambda x, weights: _responsibilities(logits(x), weights),
+        lambda x, weights: share_rows(logits(x), weights),
         swap(reference),
         rows,
         factored.mixture.is_diagonal,
@@ -192,7 +146,7 @@ def _raw(factored: Factored, precisions: Array, rows: Rows) -> Expectation:
     def statistics(tile: tuple[Array, Array]) -> tuple[Array, tuple[Array, ...]]:
         x, weights = tile
         features = _features(x, is_diagonal)
-        shares, scores = _responsibilities(product("kbf,ft->kbt", coefficients, features), weights)
+        shares, scores = share_rows(product("kbf,ft->kbt", coefficients, features), weights)
         if factored.mixture.weights.size < len(features):
             # A product runs faster with its longer side first.
             sums = product("ft,ct->fc", features, shares.reshape(-1, x.shape[1]))
@@ -207,74 +161,8 @@ def _raw(factored: Factored, precisions: Array, rows: Rows) -> Expectation:
         seconds = seconds[..., position]
     scores = tuple(score / jnp.sum(counts, axis=0) for score in scores)
     return Expectation(
-        _moments(counts, firsts, seconds, jnp.zeros_like(means)), scores[0], scores[1]
+        to_moments(counts, firsts, seconds, jnp.zeros_like(means)), scores[0], scores[1]
     )
-
-
-def _with_gaps(factored: Factored, rows: Rows) -> Expectation:
-    factored = swap(factored)
-    subscripts = "kbit,kbit->kbi" if factored.mixture.is_diagonal else "kbit,kbjt->kbij"
-
-    def statistics(tile: tuple[Array, Array, Array]) -> tuple:
-        def gather(found: missing.Completion) -> tuple:
-            shares, scores = _responsibilities(found.logits, tile[1])
-            weighted = shares[:, :, None] * found.deviations
-            seconds = product(subscripts, weighted, found.deviations) + found.doubt(shares)
-            return jnp.sum(shares, axis=-1), jnp.sum(weighted, axis=-1), seconds, scores
-
-        return missing.complete(gather, factored, tile[0], tile[2])
-
-    counts, firsts, seconds, scores = fold(statistics, rows)
-    moments = _moments(counts, firsts, seconds, factored.mixture.means)
-    return Expectation(moments, *(score / jnp.sum(counts, axis=0) for score in scores))
-
-
-def tied_logits(factored: Factored) -> Callable[[Array], Array]:
-    """Like ``centred_logits``, for components that share a covariance: rows are whitened once."""
-    whiteners, heights = factored.whiteners[0], factored.log_heights[..., None]
-    centres = product("bij,kbj->ikb", whiteners, factored.mixture.means)[..., None]
-
-    def logits(x: Array) -> Array:
-        whitened = product("ibj,jt->ibt", jnp.swapaxes(whiteners, 0, 1), x)
-        return heights - 0.5 * distances.squared(centres, whitened[:, None])
-
-    return logits
-
-
-def _tied(factored: Factored, rows: Rows) -> Expectation:
-    """Every component gets the pooled covariance, which takes one product for all of them.
-
-    A row's scatter about the means is that about its own blend of them, plus the blend's about
-    the means. Neither cancels.
-    """
-    # An unused slot holds no real whitener.
-    heaviest = jnp.argmax(factored.mixture.weights, axis=1)
-    whiteners = factored.whiteners[jnp.arange(len(heaviest)), heaviest]
-    factored = swap(factored)
-    factored = factored._replace(whiteners=jnp.broadcast_to(whiteners, factored.whiteners.shape))
-    logits, means = tied_logits(factored), swap(factored.mixture.means)
-
-    def statistics(tile: tuple[Array, Array]) -> tuple:
-        x, weights = tile
-        shares, scores = _responsibilities(logits(x), weights)
-        shares, weights = swap(shares), jnp.atleast_2d(weights)[:, None]
-        blend = ratio(shares, weights)
-        residuals = x[None] - product("bki,bkt->bit", means, blend)
-        scatter = product("bit,bjt->bij", residuals * weights, residuals)
-        overlaps, firsts = (product("bkt,blt->bkl", shares, a) for a in (blend, residuals))
-        return overlaps, firsts, scatter, scores
-
-    overlaps, firsts, scatter, scores = fold(statistics, rows)
-    counts, gaps = jnp.sum(overlaps, axis=-1), means[:, :, None] - means[:, None]
-    pulls = weigh(overlaps, gaps)
-    firsts -= jnp.sum(pulls, axis=2)
-    shifts = ratio(firsts, counts[..., None])
-    scatter += product("bkli,bklj->bij", pulls, gaps) / 2 - product("bki,bkj->bij", firsts, shifts)
-    total = jnp.sum(counts, axis=1)
-    covariance = (scatter + jnp.swapaxes(scatter, 1, 2)) / (2 * total[:, None, None])
-    covariances = jnp.broadcast_to(covariance[:, None], (*means.shape, means.shape[-1]))
-    moments = Mixture(counts / total[:, None], means + shifts, covariances)
-    return Expectation(moments, *(score / total for score in scores))
 
 
 def expect(
@@ -287,12 +175,12 @@ def expect(
     """
     mixture = factored.mixture
     if len(rows.tiles) > 2:
-        return _with_gaps(factored, rows)
+        return missing.expect(factored, rows)
     if is_tied is not False and mixture.means.shape[-1] > _FEW_COLUMNS:
         if is_tied is True:
-            return _tied(factored, rows)
+            return tied.expect(factored, rows)
         return lax.cond(
-            is_tied, lambda: _tied(factored, rows), lambda: expect(factored, rows, exact)
+            is_tied, lambda: tied.expect(factored, rows), lambda: expect(factored, rows, exact)
         )
     if exact is True or not _raw_pays(
         mixture.weights.size, mixture.means.shape[-1], mixture.is_diagonal

@@ -20,7 +20,7 @@ def check_start(init: Any, k: int, X: Array, name: str) -> Mixture:
     """A start of JAX arrays, stored as the model stores them. Any part may be None."""
     d, is_diagonal = X.shape[1], models.axis_aligned([name])
     parts = [None if part is None else jnp.asarray(part, X.dtype) for part in init or [None] * 3]
-    allowed = ([(k,)], [(k, d)], [(k, d), (k, d, d)])
+    allowed: tuple[list[tuple[int, ...]], ...] = ([(k,)], [(k, d)], [(k, d), (k, d, d)])
     for field, part, shapes in zip(Mixture._fields, parts, allowed, strict=True):
         if part is not None and part.shape not in shapes:
             raise ValueError(f"init.{field} must have shape {shapes[-1]}, not {part.shape}.")

@@ -14,7 +14,9 @@ from jax import Array, lax
 from jaxtyping import Bool, Float
 
 from jaxclust.core.arrays import gram, product
+from jaxclust.core.tiling import Rows, fold
 from jaxclust.mixture.factor import Factored
+from jaxclust.mixture.shares import Expectation, share_rows, swap, to_moments
 
 T = TypeVar("T")
 
@@ -141,3 +143,22 @@ def complete(
     needed = jnp.max(jnp.sum(missing.astype(jnp.int32), axis=0))
     narrowest = jnp.sum(needed > jnp.array(widths, jnp.int32))
     return lax.switch(narrowest, [functools.partial(run, width) for width in widths])
+
+
+def expect(factored: Factored, rows: Rows) -> Expectation:
+    """The E-step for a block ``[candidate, component]``, over tiles that end in a mask."""
+    factored = swap(factored)
+    subscripts = "kbit,kbit->kbi" if factored.mixture.is_diagonal else "kbit,kbjt->kbij"
+
+    def statistics(tile: tuple[Array, Array, Array]) -> tuple:
+        def gather(found: Completion) -> tuple:
+            shares, scores = share_rows(found.logits, tile[1])
+            weighted = shares[:, :, None] * found.deviations
+            seconds = product(subscripts, weighted, found.deviations) + found.doubt(shares)
+            return jnp.sum(shares, axis=-1), jnp.sum(weighted, axis=-1), seconds, scores
+
+        return complete(gather, factored, tile[0], tile[2])
+
+    counts, firsts, seconds, scores = fold(statistics, rows)
+    moments = to_moments(counts, firsts, seconds, factored.mixture.means)
+    return Expectation(moments, *(score / jnp.sum(counts, axis=0) for score in scores))

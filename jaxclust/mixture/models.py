@@ -53,7 +53,7 @@ def check_names(names: str | Sequence[str], n_columns: int) -> tuple[str, ...]:
         # One column has neither shape nor orientation.
         return NAMES if n_columns > 1 else NAMES[:2]
     listed = names if isinstance(names, list | tuple) and names else [names]
-    return tuple({MODELS[check_name(name)]: name for name in listed}.values())
+    return tuple({MODELS[name]: name for name in map(check_name, listed)}.values())
 
 
 def axis_aligned(names: Sequence[str]) -> bool:

@@ -72,4 +72,4 @@ def sweep(
         turned = cos[:, None] * scatters + sin[:, None] * _pick(scatters, partner)
         return (turn_columns(turned), turn_columns(axes)), None
 
-    return lax.scan(rotate, (scatters, axes), _tournament(d))[0]
+    return lax.scan(rotate, (scatters, axes), jnp.asarray(_tournament(d)))[0]

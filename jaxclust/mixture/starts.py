@@ -15,6 +15,7 @@ from jaxclust.mixture import expectation
 from jaxclust.mixture.constraint import pooled
 from jaxclust.mixture.factor import factor_above
 from jaxclust.mixture.parameters import Mixture, from_variances
+from jaxclust.mixture.shares import swap
 
 KMEANS_STEPS = 3
 N_VIEWS = 3
@@ -43,9 +44,7 @@ def from_centers(centers: lloyd.Centers, rows: Rows, is_diagonal: bool, n_steps:
         labels = first_least(lloyd.costs(centers, x))
         return lloyd.memberships(labels, weights, centers.used.shape[1]), None
 
-    return expectation.centred_pass(share_out, expectation.swap(centers.points), rows, is_diagonal)[
-        0
-    ]
+    return expectation.centred_pass(share_out, swap(centers.points), rows, is_diagonal)[0]
 
 
 def _tiled(sample: Array, slots: tuple[int, ...], is_diagonal: bool) -> tuple[Rows, int]:

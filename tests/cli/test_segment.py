@@ -47,7 +47,8 @@ def test_json_output_and_plot(file, tmp_path, capsys):
     [
         ("kind", ("", ""), "no column 'kind'"),
         ("age", ("", ""), "'age' is continuous"),
-        ("effect", (",none,", ",,"), "row 1 has no label"),
+        ("effect", (",none,", ",,"), "row 1, is a missing label"),
+        ("effect", (",none,", ",NA,"), "row 1, is a missing label"),
         ("effect", (str(X[4, 0]), "NA"), "row 5, is a missing value"),
     ],
 )
