@@ -18,6 +18,7 @@ from jaxtyping import Bool, Float, Int
 from jaxclust.core import distances, inputs, tiling
 from jaxclust.core.arrays import chain_least, first_least, product
 from jaxclust.core.frame import median
+from jaxclust.core.programs import compiled
 from jaxclust.core.tiling import Rows
 
 _DEPTH = 15
@@ -82,7 +83,7 @@ def arrange(
     source = order[jnp.where(is_real, position, 0)]
     amounts = is_real.astype("u4") if weights is None else jnp.where(is_real, weights[source], 0)
 
-    budget = tile_bytes or 2 * tiling.default_tile_bytes()
+    budget = tile_bytes or 8 * tiling.default_tile_bytes()
     per_lane = 4 * slots[0] * max(slots[1], _PER_WORD)
     most = min(max(budget // per_lane, 1), _MOST_LANES)
     if is_padded:
@@ -201,7 +202,7 @@ def tables(
     return _tables(X, y, candidates, inputs.as_weights(weights, X), n_classes, tile_bytes)
 
 
-@functools.partial(jax.jit, static_argnames=("n_classes", "tile_bytes"))
+@compiled("n_classes", "tile_bytes")
 def _tables(
     X: Array,
     y: Array,

@@ -4,7 +4,6 @@ Searches rank candidates with faster arithmetic. Every table and feature that a 
 from here, where differences are taken before columns are scaled, so that exact ties stay ties.
 """
 
-import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -15,6 +14,7 @@ from jaxtyping import Bool, Float
 
 from jaxclust.core import distances, inputs, tiling
 from jaxclust.core.arrays import first_least, product, reduce_leading, smaller
+from jaxclust.core.programs import compiled
 from jaxclust.core.tiling import Rows
 
 MEMBERSHIP_CAP = 10.0
@@ -105,7 +105,7 @@ def as_centroids(centroids: Any, X: Array) -> Float[Array, "k d"]:
     return centroids
 
 
-@functools.partial(jax.jit, static_argnames="n_classes")
+@compiled("n_classes")
 def _soft_table(
     X: Array, y: Array, centroids: Array, temperature: Array, weights: Array | None, n_classes: int
 ) -> Array:
@@ -125,7 +125,7 @@ def two_nearest(squares: Float[Array, "k batch rows"]) -> tuple[Array, Array, Ar
     return region, reduce_leading(smaller, squares), reduce_leading(smaller, others)
 
 
-@functools.partial(jax.jit, static_argnames="with_membership")
+@compiled("with_membership")
 def locate(regions: Regions, X: Array, with_membership: bool = False) -> tuple[Array, ...]:
     """Each row's region and perhaps its capped ``log2(d2 / d1)``, for a batch of one."""
 

@@ -1,6 +1,5 @@
 """Every search behind one function, and what it reports."""
 
-import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -11,6 +10,7 @@ from jaxtyping import Float, Int
 from jaxclust import disparity as disparities
 from jaxclust import gakrem, kmeans
 from jaxclust.core import inputs, tiling
+from jaxclust.core.programs import compiled
 from jaxclust.directed import evolution, problem, refinement, regions, subsets
 from jaxclust.directed.problem import Design, Labelled
 
@@ -128,7 +128,7 @@ def _undirected(key: Array, table: Labelled, design: Design) -> tuple[Array, Arr
     return found.mixture.means, found.mixture.weights > 0
 
 
-@functools.partial(jax.jit, static_argnames="design")
+@compiled("design")
 def _search(
     key: Array,
     X: Array,

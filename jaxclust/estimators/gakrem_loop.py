@@ -3,12 +3,13 @@
 import dataclasses
 import math
 import time
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import jax
 import numpy as np
 from tqdm import tqdm
 
+from jaxclust.core.programs import compiled
 from jaxclust.core.race import UNLIMITED
 from jaxclust.core.tiling import round_up
 from jaxclust.estimators.tables import Padded
@@ -24,7 +25,7 @@ _FINISHING_SHARE = 0.2
 # In JAX 0.10, the older CPU emitters compile a third sooner, and their code is as fast.
 _OPTIONS = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else None
 _prepare, _step, _report = (
-    jax.jit(function, static_argnames="design", compiler_options=_OPTIONS)
+    compiled("design", compiler_options=_OPTIONS)(cast(Any, function))
     for function in (prepare, evolution.step, search.report)
 )
 

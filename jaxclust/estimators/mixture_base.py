@@ -1,6 +1,5 @@
 """What every fitted mixture estimator can do."""
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -14,6 +13,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from jaxclust.core import inputs
 from jaxclust.core.arrays import first_least
+from jaxclust.core.programs import compiled
 from jaxclust.estimators import tables
 from jaxclust.gakrem import criteria
 from jaxclust.mixture import distribution, models
@@ -31,7 +31,7 @@ def _density_and_uncertainty(logits: Array) -> Array:
     return jnp.stack([density, density - jnp.max(logits, axis=0)])
 
 
-@functools.partial(jax.jit, static_argnums=(0, 3))
+@compiled("function", "has_gaps")
 def _map_logits(
     function: Callable[[Array], Array], mixture: Mixture, X: Array, has_gaps: bool
 ) -> Array:

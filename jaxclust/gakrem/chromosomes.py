@@ -3,13 +3,13 @@
 import functools
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Float, Int
 
 from jaxclust.core import inputs, tiling
 from jaxclust.core.frame import standardise
+from jaxclust.core.programs import compiled
 from jaxclust.core.sampling import Draws, below
 from jaxclust.core.tiling import Rows
 from jaxclust.gakrem import criteria, scoring
@@ -84,7 +84,7 @@ def evaluate(
     return _evaluate(X, chromosomes, weights, name, criteria.resolve(criterion), steps, tile_bytes)
 
 
-@functools.partial(jax.jit, static_argnames=("name", "criterion", "n_steps", "tile_bytes"))
+@compiled("name", "criterion", "n_steps", "tile_bytes")
 def _evaluate(
     X: Array,
     chromosomes: Array,

@@ -1,6 +1,5 @@
 """The whole search as one function, and what it reports."""
 
-import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -10,6 +9,7 @@ from jax import Array, lax
 from jaxtyping import Float, Int
 
 from jaxclust.core import inputs, tiling
+from jaxclust.core.programs import compiled
 from jaxclust.core.status import Status
 from jaxclust.gakrem import criteria, evolution, racing
 from jaxclust.gakrem.problem import MAX_GENERATIONS, Design, Problem, Settings, prepare
@@ -140,7 +140,7 @@ def fit(
     return _fit(key, X, inputs.as_weights(weights, X), observed, settings, design)
 
 
-@functools.partial(jax.jit, static_argnames="design")
+@compiled("design")
 def _fit(
     key: Array,
     X: Array,

@@ -1,7 +1,6 @@
 """k-means as one function: starts, the search, and the choice of k."""
 
 import dataclasses
-import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -14,6 +13,7 @@ from jaxtyping import Float, Int
 from jaxclust.core import inputs, tiling
 from jaxclust.core.arrays import ratio
 from jaxclust.core.frame import Table, standardise
+from jaxclust.core.programs import compiled
 from jaxclust.core.sampling import spread_rows, uniform
 from jaxclust.core.status import Status
 from jaxclust.core.tiling import Rows
@@ -173,7 +173,7 @@ def _starts(key: Array, rows: Rows, design: _Design) -> Float[Array, "starts k c
     return values[lax.map(lambda some: seeding.plus_plus(values, some, weights), numbers)]
 
 
-@functools.partial(jax.jit, static_argnames="design")
+@compiled("design")
 def _fit(
     key: Array,
     X: Array,

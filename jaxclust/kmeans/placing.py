@@ -1,15 +1,14 @@
 """Rows against fitted centres."""
 
-import functools
 from collections.abc import Callable
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Float, Int
 
 from jaxclust.core import distances, tiling
 from jaxclust.core.arrays import product
+from jaxclust.core.programs import compiled
 from jaxclust.kmeans import descent, lloyd
 from jaxclust.kmeans.lloyd import Centers
 
@@ -22,19 +21,19 @@ def _assign(points: Array, X: Array) -> tuple[Array, Array]:
     return descent.assign(Centers(points[None], jnp.ones((1, len(points)), bool)), rows, len(X))
 
 
-@jax.jit
+@compiled()
 def nearest(points: Float[Array, "k d"], X: Array) -> Int[Array, " rows"]:
     """Each row's nearest centre. The first wins a tie."""
     return _assign(points, X)[0][:, 0]
 
 
-@jax.jit
+@compiled()
 def errors(points: Float[Array, "k d"], X: Array) -> Float[Array, " rows"]:
     """Each row's squared distance from its nearest centre."""
     return _assign(points, X)[1][:, 0]
 
 
-@functools.partial(jax.jit, static_argnames="squared")
+@compiled("squared")
 def distances_from(points: Float[Array, "k d"], X: Array, squared: bool) -> Float[Array, "rows k"]:
     """Each row's distance from each centre."""
 

@@ -1,6 +1,5 @@
 """A mixture as a distribution: densities, responsibilities and samples."""
 
-import functools
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -10,6 +9,7 @@ from jax import Array, lax
 from jaxtyping import Float
 
 from jaxclust.core import inputs, tiling
+from jaxclust.core.programs import compiled
 from jaxclust.mixture import expectation, missing
 from jaxclust.mixture.factor import Factored, factor_above
 from jaxclust.mixture.missing import Completion
@@ -62,7 +62,7 @@ def posterior(logits: Float[Array, "k rows"]) -> Float[Array, "k rows"]:
     return exponentials / total[None]
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@compiled("function")
 def _for_each_mixture(
     function: Callable[[Array], Array], mixture: Mixture, X: Array, observed: Array | None
 ) -> Array:
@@ -101,7 +101,7 @@ def impute(mixture: Mixture, X: Any, *, observed: Any) -> Float[Array, "rows d"]
     return filled(as_mixture(as_one_mixture(mixture), X.dtype, X.shape[1]), X, observed)
 
 
-@jax.jit
+@compiled()
 def filled(mixture: Mixture, X: Array, observed: Array) -> Array:
     """``impute``, for checked arrays."""
     means = blank_unused(mixture).means[..., None]
@@ -117,7 +117,7 @@ def sample(key: Array, mixture: Mixture, n: int) -> Float[Array, "n d"]:
     return sample_with_labels(key, as_one_mixture(mixture), inputs.check_count("n", n))[0]
 
 
-@functools.partial(jax.jit, static_argnums=2)
+@compiled("n")
 def sample_with_labels(key: Array, mixture: Mixture, n: int) -> tuple[Array, Array]:
     """Draw ``n`` rows, and say which component each came from."""
     label_key, noise_key = jax.random.split(key)

@@ -10,6 +10,7 @@ from jaxtyping import Float
 
 from jaxclust.core import inputs, tiling
 from jaxclust.core.frame import standardise
+from jaxclust.core.programs import compiled
 from jaxclust.mixture import constraint, expectation, maximisation, models
 from jaxclust.mixture.parameters import Mixture, as_mixture, from_variances, rescale, to_table
 
@@ -58,7 +59,7 @@ def em(
     return _em(init, X, weights, observed, reg_covar, n_steps, name, tile_bytes)
 
 
-@functools.partial(jax.jit, static_argnames=("n_steps", "name", "tile_bytes"))
+@compiled("n_steps", "name", "tile_bytes")
 def _em(
     init: Mixture,
     X: Array,
@@ -80,7 +81,7 @@ def _em(
         starts.weights.shape,
         starts.is_diagonal,
         observed is not None,
-        tile_bytes=tile_bytes,
+        tile_bytes=tile_bytes or 2 * tiling.default_tile_bytes(),
     )
     rows = tiling.tile(table.rows, plan.tile_rows)
 

@@ -11,6 +11,7 @@ from jaxtyping import Float, Int
 
 from jaxclust.core import inputs, tiling
 from jaxclust.core.frame import Table, standardise
+from jaxclust.core.programs import compiled
 from jaxclust.core.race import race
 from jaxclust.mixture import expectation, guard, held, maximisation, models, starts, trial
 from jaxclust.mixture.parameters import Mixture, rescale
@@ -133,7 +134,7 @@ def block_size(table: Table, n_candidates: int, k: int) -> int:
     )
 
 
-@functools.partial(jax.jit, static_argnames="design")
+@compiled("design")
 def _fit(
     key: Array,
     X: Array,

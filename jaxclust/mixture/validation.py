@@ -10,6 +10,7 @@ from jaxtyping import Float, Int
 
 from jaxclust.core import inputs, tiling
 from jaxclust.core.frame import standardise
+from jaxclust.core.programs import compiled
 from jaxclust.core.race import race
 from jaxclust.mixture import expectation, guard, models, restarts, starts, trial
 from jaxclust.mixture.trial import Trial
@@ -69,7 +70,7 @@ def cross_validate(
     return _cross_validate(key, X, weights, observed, max_steps, tol, sizes, name, tile_bytes)
 
 
-@functools.partial(jax.jit, static_argnames=("sizes", "name", "tile_bytes"))
+@compiled("sizes", "name", "tile_bytes")
 def _cross_validate(
     key: Array,
     X: Array,
