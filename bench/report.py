@@ -34,7 +34,7 @@ def _section(job, entries):
         "ratio": "{:.2f}".format,
         "first call, s": "{:.2f}".format,
     }
-    shown = results.filter(regex="^[^_]").to_string(
+    shown = results.to_string(
         index=False, na_rep="", float_format="{:.7g}".format, formatters=formats
     )
     lines = [f"\n## {job}\n", shown]
@@ -44,10 +44,7 @@ def _section(job, entries):
 
 
 def render(entries):
-    """Every job's table. A ratio is the peer's median time over ours.
-
-    A figure whose name starts with an underscore is for tallies only.
-    """
+    """Every job's table. A ratio is the peer's median time over ours."""
     lines = [
         f"\n{jax.devices()[0].device_kind}, {os.cpu_count()} cores, Python "
         f"{platform.python_version()}, JAX {jax.__version__}, scikit-learn {sklearn.__version__}"

@@ -1,10 +1,12 @@
 """Contingency tables, and the searches for centroids."""
 
 import itertools
+import time
 
 import jax
 import numpy as np
 import pytest
+from scipy.stats import gmean
 from sklearn.model_selection import StratifiedKFold, cross_val_score
 
 from bench.peers import loops
@@ -16,7 +18,7 @@ N_CLASSES, N_TRIALS, N_SEEDS = 4, 10_000, 15
 # Rows, columns, candidates, centroids, and whether rows are weighted.
 SHAPES = [(2048, 4, 4096, 8, False), (16384, 4, 2048, 8, False), (16384, 32, 2048, 8, False)]
 OTHERS = [(16384, 4, 1024, 16, False), (16384, 4, 256, 64, False), (16384, 4, 2048, 8, True)]
-SEARCH, ACCURACY = "The default search", "Cross-validated accuracy"
+SEARCH, ACCURACY = "The default search, and 10000 random trials", "Cross-validated accuracy"
 labelled = pytest.mark.sets(lambda table: table.has_labels)
 
 
@@ -57,16 +59,12 @@ def test_random_search(measure, shape, who):
 
 
 def tally_search(results):
-    ours, theirs = (part.set_index("case") for _, part in results.groupby(results.who != US))
-    is_level = ours.score >= theirs.score * (1 - 1e-6)
-    wins = [
-        np.mean(np.c_[a] >= np.array(b) * (1 - 1e-6))
-        for a, b in zip(ours._all, theirs._all, strict=True)
-    ]
+    is_level = results.score >= results["random's"] * (1 - 1e-6)
+    times, wins = results["random's time / ours"], results["pairs of seeds won or level"]
     return [
-        f"Median score at least as high on {is_level.sum()} of {len(ours)}, and no more time on "
-        f"{sum(theirs.ratio >= 1)}. At least as high in {np.mean(wins):.1%} of all pairs of "
-        f"seeds, and {np.min(wins):.0%} on the worst set."
+        f"Median score at least as high on {is_level.sum()} of {len(results)}, and in "
+        f"{wins.mean():.1%} of pairs of seeds (least {wins.min():.0%}). No more time on "
+        f"{sum(times >= 1)}: geometric mean {gmean(times):.2f}, least {times.min():.2f}."
     ]
 
 
@@ -78,20 +76,31 @@ TALLIES[ACCURACY] = lambda results: [
 ]
 
 
-@pytest.mark.parametrize("search", ["genetic", "random"])
 @labelled
-def test_default_search(measure, table, search):
-    (X, y), seeds, scores = table.load(), itertools.count(), []
+def test_default_search(measure, table):
+    """Fits take milliseconds, so the two searches take turns, and meet the same noise."""
+    (X, y), seeds, records = table.load(), itertools.count(), []
+
+    def fit(search, seed):
+        start = time.perf_counter()
+        model = DirectedSegmentation(search=search, n_trials=N_TRIALS, random_state=seed).fit(X, y)
+        return model.score_, time.perf_counter() - start
 
     def run():
-        model = DirectedSegmentation(search=search, n_trials=N_TRIALS, random_state=next(seeds))
-        scores.append(model.fit(X, y).score_)
+        seed = next(seeds)
+        records.append([*fit("genetic", seed), *fit("random", seed)])
 
     def describe(_):
-        return {"score": float(np.median(scores)), "_all": scores}
+        ours, our_times, theirs, their_times = np.array(records[1:]).T
+        return {
+            "our time, s": np.median(our_times).round(4),
+            "random's time / ours": (np.median(their_times) / np.median(our_times)).round(2),
+            "score": np.median(ours),
+            "random's": np.median(theirs),
+            "pairs of seeds won or level": np.mean(ours[:, None] >= theirs * (1 - 1e-6)).round(3),
+        }
 
-    who = US if search == "genetic" else f"{N_TRIALS} random trials"
-    measure(SEARCH, table.name, who, run, describe, rounds=N_SEEDS - 1, compiles=True)
+    measure(SEARCH, table.name, US, run, describe, rounds=N_SEEDS, compiles=True)
 
 
 @labelled

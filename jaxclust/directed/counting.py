@@ -83,7 +83,9 @@ def arrange(
     source = order[jnp.where(is_real, position, 0)]
     amounts = is_real.astype("u4") if weights is None else jnp.where(is_real, weights[source], 0)
 
-    budget = tile_bytes or 8 * tiling.default_tile_bytes()
+    # The fused loop stores no distances, so far more lanes fit the cache.
+    is_fused = slots[1] * X.shape[1] <= _MOST_FUSED and weights is None
+    budget = tile_bytes or (8 if is_fused else 2) * tiling.default_tile_bytes()
     per_lane = 4 * slots[0] * max(slots[1], _PER_WORD)
     most = min(max(budget // per_lane, 1), _MOST_LANES)
     if is_padded:

@@ -16,6 +16,8 @@ from jaxclust.kmeans.seeding import GROUP
 T = TypeVar("T")
 
 _MOST_ONE_HOT = 48
+# With more columns, transposing the table costs more than it saves.
+_MOST_TRANSPOSED = 16
 
 
 class Centers(NamedTuple):
@@ -38,7 +40,7 @@ def tile(
 ) -> Rows:
     """Rows for passes with k centres. The options are those of ``tiling.plan``."""
     tile_rows = tiling.plan(len(values), 1, k, values.shape[1], **options).tile_rows
-    lazily = values.shape[1] > distances.FEW_COLUMNS
+    lazily = values.shape[1] > _MOST_TRANSPOSED
     return tiling.tile((values, weights), tiling.round_up(tile_rows, GROUP), n_rows, lazily=lazily)
 
 
@@ -105,7 +107,7 @@ def step(centers: Centers, rows: Rows) -> tuple[Centers, Float[Array, "block k"]
 
 def errors(centers: Centers, labels: Array, x: Array) -> Float[Array, "block rows"]:
     """Each row's squared Euclidean distance from its own centre, free of cancellation."""
-    if len(x) > distances.FEW_COLUMNS:
+    if len(x) > _MOST_TRANSPOSED:
         nearest = jnp.take_along_axis(centers.points, labels[..., None], axis=1, mode="clip")
         return jnp.sum((nearest - x.T[None]) ** 2, axis=-1)
     own = jax.vmap(lambda points, index: jnp.take(points.T, index, 1, mode="clip"), out_axes=1)
