@@ -24,6 +24,8 @@ def searching(make, **options):
 
 CHOOSERS = {
     "default": searching(GAKREM),
+    "ICL": searching(GAKREM, criterion="icl"),
+    "full covariances": searching(GAKREM, covariance_type="full"),
     "published, k from 1": searching(GAKREM.as_published, min_components=1, max_components=MAX_K),
     "published, k from 2": searching(GAKREM.as_published, max_components=MAX_K),
     "LCV": lcv,

@@ -36,7 +36,7 @@ def test_variances_are_within_a_percent_of_float64(fit, gap, offset):
 def test_estimators_compute_in_float64_where_it_is_enabled():
     X, labels = blobs(300, 2, 3, gap=30)
     means = np.array([X[labels == j].mean(0) for j in range(3)])
-    with jax.enable_x64():
+    with jax.enable_x64(), jax.numpy_dtype_promotion("standard"):
         found = [
             KMeans(3, random_state=0).fit(X).cluster_centers_,
             GaussianMixture(3, covariance_type="VEV", random_state=0).fit(X).means_,
