@@ -8,11 +8,11 @@ dropped, to be compiled again when they are needed.
 import functools
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
 import jax
 
-F = TypeVar("F", bound=Callable)
+T = TypeVar("T")
 
 _MAPPINGS, _LIMIT = Path("/proc/self/maps"), Path("/proc/sys/vm/max_map_count")
 _MOST_USED = 0.75
@@ -27,16 +27,16 @@ def _make_room() -> None:
             program.clear_cache()
 
 
-def compiled(*static_names: str, **options: Any) -> Callable[[F], F]:
+def compiled(*static_names: str, **options: Any) -> Callable[[Callable[..., T]], Callable[..., T]]:
     """``jax.jit``, with these static arguments."""
 
-    def decorate(function: F) -> F:
+    def decorate(function: Callable[..., T]) -> Callable[..., T]:
         @functools.wraps(function)
         def traced(*arguments: Any, **named: Any) -> Any:
             _make_room()
             return function(*arguments, **named)
 
         _programs.append(jax.jit(traced, static_argnames=static_names, **options))
-        return cast(F, _programs[-1])
+        return _programs[-1]
 
     return decorate
