@@ -9,7 +9,7 @@ from jaxtyping import Float, Int
 from jaxclust.core import distances, tiling
 from jaxclust.core.arrays import product
 from jaxclust.core.programs import compiled
-from jaxclust.kmeans import descent, lloyd
+from jaxclust.kmeans import descent
 from jaxclust.kmeans.lloyd import Centers
 
 # A product loses digits of a squared distance that is below this share of the squared lengths.
@@ -17,7 +17,9 @@ _NEAR = 1e-3
 
 
 def _assign(points: Array, X: Array) -> tuple[Array, Array]:
-    rows = lloyd.tile(X, X[:, 0], len(points))
+    tile_rows = tiling.plan(len(X), 1, len(points), X.shape[1]).tile_rows
+    # One pass does not repay transposing the table.
+    rows = tiling.tile((X,), tile_rows, lazily=X.shape[1] > distances.FEW_COLUMNS)
     return descent.assign(Centers(points[None], jnp.ones((1, len(points)), bool)), rows, len(X))
 
 
