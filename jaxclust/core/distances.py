@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Bool, Float
 
-from jaxclust.core.arrays import product
+from jaxclust.core.arrays import first_least, product, reduce_leading, smaller
 
 T = TypeVar("T")
 
@@ -55,3 +55,11 @@ def either_form(
         jnp.any(is_close), without_repeats, lambda: (jnp.array(False), used)
     )
     return lax.cond(is_crowded, lambda: run(False, kept), lambda: run(True, kept))
+
+
+def two_nearest(squares: Float[Array, "k batch rows"]) -> tuple[Array, Array, Array]:
+    """Each row's slot, and its squared distances from the nearest and the next point."""
+    slot = first_least(squares)
+    is_own = slot[None] == jnp.arange(len(squares), dtype=jnp.int32)[:, None, None]
+    others = jnp.where(is_own, jnp.inf, squares)
+    return slot, reduce_leading(smaller, squares), reduce_leading(smaller, others)

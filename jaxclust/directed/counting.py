@@ -50,6 +50,11 @@ def block_size(n_candidates: int, k: int) -> int:
     return min(n_candidates, tiling.round_up(tiling.even_share(n_candidates, most), 16))
 
 
+def present_rows(y: Array, weights: Array | None, n_classes: int) -> Bool[Array, " rows"]:
+    """Which rows count: those with a class, and with weight."""
+    return (y >= 0) & (y < n_classes) & (True if weights is None else weights > 0)
+
+
 def arrange(
     X: Array,
     y: Array,
@@ -65,8 +70,7 @@ def arrange(
     With ``is_padded``, the tiles are small and passes skip the empty ones.
     """
     n_rows, index = len(X), jnp.arange(len(X), dtype=jnp.int32)
-    counts = (y >= 0) & (y < n_classes) & (True if weights is None else weights > 0)
-    classes = jnp.where(counts, y, n_classes)
+    classes = jnp.where(present_rows(y, weights, n_classes), y, n_classes)
     if (n_classes + 1) * n_rows < 2**31:
         classes, order = jnp.divmod(lax.sort(classes * n_rows + index, is_stable=False), n_rows)
     else:

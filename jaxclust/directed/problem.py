@@ -88,7 +88,7 @@ def standardise(
     X: Array, y: Array, weights: Array | None, n_classes: int
 ) -> tuple[Labelled, Array, Array]:
     """Centre the rows and divide by each column's standard deviation. Also returns those two."""
-    is_present = (y >= 0) & (y < n_classes) & (True if weights is None else weights > 0)
+    is_present = counting.present_rows(y, weights, n_classes)
     source = jnp.arange(len(X), dtype=jnp.int32)
     table = Labelled(X, jnp.where(is_present, y, -1), weights, None, source)
     shares = table.amounts / jnp.sum(table.amounts)

@@ -6,7 +6,7 @@ import optax
 from jax import Array, lax
 from jaxtyping import Bool, Float
 
-from jaxclust.core import tiling
+from jaxclust.core import distances, tiling
 from jaxclust.directed import regions
 from jaxclust.directed.problem import Design, Labelled
 
@@ -31,7 +31,7 @@ def refine(
     rows = tiling.tile((table.values, table.classes, table.amounts), plan.tile_rows)
 
     def margins(tile: tuple[Array, ...]) -> Array:
-        _, nearest, second = regions.two_nearest(start.squares(tile[0]))
+        _, nearest, second = distances.two_nearest(start.squares(tile[0]))
         return jnp.sum((second - nearest)[0] * tile[2])
 
     margin = tiling.fold(margins, rows) / jnp.sum(table.amounts)

@@ -13,9 +13,10 @@ from jax import Array
 from jaxtyping import Bool, Float
 
 from jaxclust.core import distances, inputs, tiling
-from jaxclust.core.arrays import first_least, product, reduce_leading, smaller
+from jaxclust.core.arrays import first_least, product
 from jaxclust.core.programs import compiled
 from jaxclust.core.tiling import Rows
+from jaxclust.kmeans.lloyd import memberships
 
 MEMBERSHIP_CAP = 10.0
 
@@ -54,10 +55,11 @@ def _tabulate(
 
 def hard_tables(regions: Regions, rows: Rows, n_classes: int, as_integers: bool) -> Array:
     """The contingency tables ``[batch, k, classes]``."""
-    slots = jnp.arange(regions.used.shape[1], dtype=jnp.int32)[:, None, None]
 
     def share_out(x: Array) -> Array:
-        return (first_least(regions.squares(x))[None] == slots).astype(x.dtype)
+        return memberships(
+            first_least(regions.squares(x)), jnp.ones_like(x[0]), regions.used.shape[1]
+        )
 
     return _tabulate(share_out, rows, n_classes, as_integers)
 
@@ -117,20 +119,12 @@ def _soft_table(
     return soft_tables(regions, temperature[None], rows, n_classes)[0]
 
 
-def two_nearest(squares: Float[Array, "k batch rows"]) -> tuple[Array, Array, Array]:
-    """Each row's region, and its squared distances from the nearest and the next centroid."""
-    region = first_least(squares)
-    is_own = region[None] == jnp.arange(len(squares), dtype=jnp.int32)[:, None, None]
-    others = jnp.where(is_own, jnp.inf, squares)
-    return region, reduce_leading(smaller, squares), reduce_leading(smaller, others)
-
-
 @compiled("with_membership")
 def locate(regions: Regions, X: Array, with_membership: bool = False) -> tuple[Array, ...]:
     """Each row's region and perhaps its capped ``log2(d2 / d1)``, for a batch of one."""
 
     def of_tile(x: Array) -> tuple[Array, ...]:
-        region, nearest, second = (a[0] for a in two_nearest(regions.squares(x)))
+        region, nearest, second = (a[0] for a in distances.two_nearest(regions.squares(x)))
         membership = jnp.where(second > nearest, jnp.log2(second / nearest) / 2, 0)
         return (region, jnp.minimum(membership, MEMBERSHIP_CAP))[: 1 + with_membership]
 

@@ -6,8 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxclust.core import genetic, tiling
-from jaxclust.core.arrays import first_least, reduce_leading, smaller
+from jaxclust.core import distances, genetic, tiling
 from jaxclust.core.genetic import Population
 from jaxclust.core.sampling import Draws, uniform
 from jaxclust.core.tiling import Rows
@@ -29,11 +28,8 @@ def _survey(centers: Centers, rows: Rows) -> tuple[Array, Array]:
 
     def run(costs_of: Callable[[Array], Array]) -> tuple[Array, ...]:
         def of_tile(tile: tuple[Array, Array]) -> tuple[Array, ...]:
-            costs = costs_of(tile[0])
-            labels = first_least(costs)
-            is_own = labels[None] == jnp.arange(k, dtype=jnp.int32)[:, None, None]
-            second = reduce_leading(smaller, jnp.where(is_own, jnp.inf, costs))
-            margins = jnp.nan_to_num(second - reduce_leading(smaller, costs), posinf=0)
+            labels, nearest, second = distances.two_nearest(costs_of(tile[0]))
+            margins = jnp.nan_to_num(second - nearest, posinf=0)
             return labels[0], lloyd.errors(centers, labels, tile[0])[0], margins[0]
 
         return tiling.map_rows(of_tile, rows, rows.tiles[1].size)
