@@ -5,12 +5,13 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from jaxclust.core.status import Status
+    from jaxclust.estimators.base import load
     from jaxclust.estimators.gakrem import GAKREM
     from jaxclust.estimators.gaussian_mixture import GaussianMixture
     from jaxclust.estimators.kmeans import KMeans
     from jaxclust.estimators.segmentation import DirectedSegmentation
 
-__all__ = ["GAKREM", "DirectedSegmentation", "GaussianMixture", "KMeans", "Status"]
+__all__ = ["GAKREM", "DirectedSegmentation", "GaussianMixture", "KMeans", "Status", "load"]
 
 # Loaded on first use, so that importing the package costs neither scikit-learn nor matplotlib.
 _MODULES = ("datasets", "directed", "disparity", "gakrem", "kmeans", "mixture", "plot")
@@ -20,6 +21,7 @@ _HOMES = {
     "DirectedSegmentation": "estimators.segmentation",
     "GAKREM": "estimators.gakrem",
     "Status": "core.status",
+    "load": "estimators.base",
 }
 
 

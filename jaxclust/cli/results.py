@@ -1,13 +1,10 @@
 """What every command gives back: a summary, the rows with new columns, and a picture."""
 
-import contextlib
 import csv
 import json
-import os
 import re
-import tempfile
 from argparse import Namespace
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +12,7 @@ import numpy as np
 
 from jaxclust.cli.columns import Numbers, list_skipped
 from jaxclust.cli.sheet import Sheet, distinct
+from jaxclust.storage import atomically
 
 _BATCH_ROWS = 2**16
 _PICTURES = (".png", ".svg", ".pdf", ".jpg", ".jpeg")
@@ -36,18 +34,6 @@ def check_targets(options: Namespace) -> None:
         taken.append(target)
 
 
-@contextlib.contextmanager
-def _atomically(target: Path) -> Iterator[Path]:
-    """A path to write to, which replaces ``target`` only once it is complete."""
-    target = target.resolve()
-    with tempfile.TemporaryDirectory(dir=target.parent, prefix=".jaxclust-") as folder:
-        draft = Path(folder, target.name)
-        yield draft
-        if target.exists():
-            draft.chmod(target.stat().st_mode)
-        os.replace(draft, target)
-
-
 def _inert(text: str | None) -> str | None:
     """Text that a spreadsheet will not run."""
     return f"'{text}" if text and _FORMULA.match(text) else text
@@ -65,7 +51,7 @@ def write_rows(target: Path, sheet: Sheet, numbers: Numbers, added: dict[str, np
     def copied(row: Sequence[str | None]) -> Any:
         return row if sheet.is_text else map(_inert, row)
 
-    with _atomically(target) as draft, draft.open("w", encoding="utf-8", newline="") as file:
+    with atomically(target) as draft, draft.open("w", encoding="utf-8", newline="") as file:
         writer = csv.writer(file, delimiter="\t" if target.suffix == ".tsv" else delimiter)
         writer.writerow(copied(distinct([*sheet.names, *added])))
         for start in range(0, sheet.n_rows, _BATCH_ROWS):
@@ -83,7 +69,7 @@ def write_plot(target: Path, *panels: Callable[[Any], Any]) -> None:
     figure = Figure(figsize=(6 * len(panels), 4.8), layout="constrained")
     for panel, ax in zip(panels, figure.subplots(1, len(panels), squeeze=False)[0], strict=True):
         panel(ax)
-    with _atomically(target) as draft:
+    with atomically(target) as draft:
         figure.savefig(draft, dpi=130)
 
 

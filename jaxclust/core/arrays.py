@@ -79,5 +79,5 @@ def first_least(arrays: Array | list[Array], longest_chain: int = _LONGEST_CHAIN
 
 
 def ratio(numerator: Array, denominator: Array) -> Array:
-    """Divide by a count that may be 0. Adding a constant instead would bias tight variances."""
-    return numerator / jnp.maximum(denominator, jnp.finfo(denominator.dtype).tiny)
+    """Divide by a count, or by 1 where it is 0. Adding a constant would bias tight variances."""
+    return numerator / jnp.where(denominator < jnp.finfo(denominator.dtype).tiny, 1, denominator)

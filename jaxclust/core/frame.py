@@ -11,6 +11,7 @@ from jaxclust.core.arrays import ratio
 from jaxclust.core.sampling import spread_rows
 
 _MEDIAN_ROWS = 63
+_FAR = 1e8
 
 
 class Table(NamedTuple):
@@ -23,6 +24,7 @@ class Table(NamedTuple):
         scale: Each column's mean distance from the origin, or all columns' if they share one.
         total_weight: The sum of the weights as they were given.
         observed: False in each missing cell, or None if the table is complete.
+        is_unweighted: Whether the weights are known to be all ones, even while tracing.
     """
 
     values: Float[Array, "rows columns"]
@@ -31,6 +33,7 @@ class Table(NamedTuple):
     scale: Float[Array, " columns"]
     total_weight: Float[Array, ""]
     observed: Bool[Array, "rows columns"] | None
+    is_unweighted: bool = False
 
     @property
     def rows(self) -> tuple[Array, ...]:
@@ -81,4 +84,17 @@ def standardise(
     scale = ratio(jnp.sum(amounts * jnp.abs(centred), axis=0), jnp.sum(amounts, axis=0))
     common = jnp.where(jnp.max(scale) > 0, jnp.mean(scale), 1)
     scale = jnp.where((scale > 0) & (not one_scale), scale, common)
-    return Table(centred / scale[None], weights, origin, scale, total_weight, observed)
+    values = centred / scale[None]
+    return Table(values, weights, origin, scale, total_weight, observed, given is None)
+
+
+def in_frame(
+    X: Array, weights: Array | None, observed: Array | None, origin: Array, scale: Array
+) -> Table:
+    """``X`` in a given frame. Rows of weight 0 keep usable values, for their weights' gradients."""
+    weights = jnp.ones(len(X), X.dtype) if weights is None else weights
+    values = (X - origin[None]) / scale[None]
+    is_kept = (weights[:, None] > 0) | (jnp.abs(values) < _FAR)
+    values = jnp.where(is_kept if observed is None else is_kept & observed, values, 0)
+    largest = jax.lax.stop_gradient(jnp.max(weights))
+    return Table(values, weights / largest, origin, scale, jnp.sum(weights), observed)

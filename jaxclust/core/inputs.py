@@ -60,7 +60,7 @@ def check_amount(name: str, value: Any) -> float:
     return float(value)
 
 
-def check_finite(X: np.ndarray, allow_gaps: bool = False) -> None:
+def check_finite(X: np.ndarray, allow_gaps: bool = False, first_row: int = 0) -> None:
     """Name the first cell of a table that is infinite, or NaN where gaps are not allowed."""
     step = max(2**18 // X.shape[1], 1)
     for start in range(0, len(X), step):
@@ -68,9 +68,8 @@ def check_finite(X: np.ndarray, allow_gaps: bool = False) -> None:
         if np.isinf(part).any() if allow_gaps else not np.isfinite(part).all():
             row, column = np.argwhere(np.isinf(part) if allow_gaps else ~np.isfinite(part))[0]
             cause = "NaN (a missing value)" if np.isnan(part[row, column]) else "infinity"
-            raise ValueError(
-                f"X contains {cause} at row {start + row}, column {column}. Drop or fill it."
-            )
+            place = f"row {first_row + start + row}, column {column}"
+            raise ValueError(f"X contains {cause} at {place}. Drop or fill it.")
 
 
 def check_weights(weights: Any, n_rows: int, name: str = "weights") -> Any:
@@ -87,7 +86,11 @@ def check_weights(weights: Any, n_rows: int, name: str = "weights") -> Any:
 
 
 def as_table(X: Any, min_rows: int = 1, needed_for: str = "") -> Float[Array, "rows columns"]:
-    """Return ``X`` as a JAX array of float32, or of float64 where it is that and x64 is on."""
+    """Return ``X``, where it is, as float32, or of float64 where it is that and x64 is on."""
+    if hasattr(X, "toarray") or hasattr(X, "todense"):
+        raise ValueError("X is sparse, and only dense tables can be clustered. Use X.toarray().")
+    if np.ma.is_masked(X):
+        raise ValueError("X has masked cells. Fill them, or give a mixture observed=~X.mask.")
     if not isinstance(X, jax.Array):
         X = np.asarray(X)
     if not any(jnp.issubdtype(X.dtype, kind) for kind in (jnp.floating, jnp.integer, jnp.bool_)):
@@ -100,7 +103,7 @@ def as_table(X: Any, min_rows: int = 1, needed_for: str = "") -> Float[Array, "r
         raise ValueError(f"X has {len(X)} rows, fewer than {needed_for}={min_rows}.")
     if isinstance(X, np.ndarray):
         check_finite(X)
-    return jnp.asarray(X, float if X.dtype == np.float64 else jnp.float32)
+    return X.astype(jax.dtypes.canonicalize_dtype(float if X.dtype == float else "f4"), copy=False)
 
 
 def as_gappy_table(
@@ -115,13 +118,13 @@ def as_gappy_table(
                 f"observed must be True or False for each cell of X {X.shape}, "
                 f"not {observed.dtype} of shape {observed.shape}."
             )
-        X, observed = xp.where(observed, X, xp.zeros((), X.dtype)), jnp.asarray(observed)
+        X = xp.where(observed, X, xp.zeros((), X.dtype))
     return as_table(X, min_rows, needed_for), observed
 
 
 def as_weights(weights: Any, X: Array) -> Float[Array, " rows"] | None:
     """Return checked row weights in the dtype of ``X``. None stands for all ones."""
-    return None if weights is None else jnp.asarray(check_weights(weights, len(X)), X.dtype)
+    return None if weights is None else check_weights(weights, len(X)).astype(X.dtype)
 
 
 def as_classes(y: Any, n_rows: int, n_classes: int) -> Int[Array, " rows"]:
@@ -134,7 +137,7 @@ def as_classes(y: Any, n_rows: int, n_classes: int) -> Int[Array, " rows"]:
         raise ValueError(f"y must hold whole class numbers, not text or continuous {y.dtype}.")
     if isinstance(y, np.ndarray) and (y.min() < -1 or y.max() >= n_classes):
         raise ValueError(f"y must be below n_classes={n_classes}, and -1 or more.")
-    return jnp.asarray(y, jnp.int32)
+    return y.astype(np.int32)
 
 
 def as_row_indices(name: str, indices: Any, n_rows: int) -> Int[Array, "candidates k"]:

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxclust.core.tiling import take
+from jaxclust.core.tiling import map_blocks, take
 
 T = TypeVar("T")
 
@@ -44,7 +44,7 @@ def race(
             return jax.tree.map(
                 lambda whole, part: whole.at[chosen].set(part, unique_indices=True),
                 current,
-                advance(take(current, chosen)),
+                map_blocks(advance, take(current, chosen), block),
             )
 
         go_on = jnp.any(wanted)

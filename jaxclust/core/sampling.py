@@ -6,9 +6,14 @@ uniform numbers for each generation, and everything else slices it.
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 from jax.typing import DTypeLike
 from jaxtyping import Float, Int
+
+from jaxclust.core.arrays import ratio
+from jaxclust.core.tiling import pad
+
+_GROUP = 16
 
 
 def uniform(key: Array, shape: tuple[int, ...], dtype: DTypeLike) -> Array:
@@ -44,14 +49,33 @@ def below(numbers: Array, limit: Array | int) -> Array:
     return jnp.minimum((numbers * jnp.asarray(limit, numbers.dtype)).astype(jnp.int32), limit - 1)
 
 
+def _locate(parts: Float[Array, "n parts"], shares: Float[Array, " n"]) -> tuple[Array, Array]:
+    """The part in which each share of the total ends, and how far into it. It is never empty."""
+    ends = jnp.cumsum(parts, axis=-1)
+    target = shares[:, None] * ends[:, -1:]
+    position = lax.broadcasted_iota(jnp.int32, parts.shape, 1)
+    # Rounding in a parallel sum can leave a step at an empty part, or none at the last.
+    last = jnp.max(jnp.where(parts > 0, position, 0), axis=-1, keepdims=True)
+    index = jnp.min(jnp.where((ends >= target) & (parts > 0), position, last), -1, keepdims=True)
+    end, part = (jnp.take_along_axis(a, index, axis=-1, mode="clip") for a in (ends, parts))
+    return index[:, 0], jnp.clip(1 - ratio(end - target, part), 0, 1)[:, 0]
+
+
+def _descend(weights: Array, numbers: Array) -> tuple[Array, Array]:
+    if len(weights) <= _GROUP or len(weights) * len(numbers) <= _GROUP**3 // 4:
+        return _locate(weights[None], numbers)
+    groups = pad(weights, _GROUP).reshape(-1, _GROUP)
+    group, rest = _descend(jnp.sum(groups, axis=-1), numbers)
+    index, rest = _locate(groups[group], rest)
+    return group * _GROUP + index, rest
+
+
 def weighted_rows(weights: Float[Array, " rows"], numbers: Array) -> Int[Array, " n"]:
-    """Turn uniform numbers into row indices, each as likely as its weight."""
-    cumulative = jnp.cumsum(weights)
-    # Rounding in a parallel sum can leave a step at a row of weight 0, or none at the last row.
-    index = jnp.arange(len(weights), dtype=jnp.int32)
-    last_real = jax.lax.cummax(jnp.where(weights > 0, index, jnp.argmax(weights > 0).astype("i4")))
-    found = jnp.searchsorted(cumulative, numbers * cumulative[-1])
-    return last_real[jnp.minimum(found, len(weights) - 1)]
+    """Turn uniform numbers into row indices, each as likely as its weight.
+
+    It goes down a tree of sums. A running sum over all rows is slower, and would cross devices.
+    """
+    return _descend(weights, numbers)[0]
 
 
 def spread_rows(weights: Float[Array, " rows"], numbers: Float[Array, " n"]) -> Int[Array, " n"]:

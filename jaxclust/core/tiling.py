@@ -1,7 +1,8 @@
 """The tiling driver: every pass over the data is row tiles by candidate blocks.
 
 A tile is any pytree of row arrays, with the rows on the *last* axis, so that they are the vector
-axis of every operation. Padding rows are all zeros, which makes their weight zero.
+axis of every operation. Padding rows are all zeros, which makes their weight zero. On a mesh, each
+device takes its own run of the tiles, or of the candidates.
 """
 
 from collections.abc import Callable
@@ -11,10 +12,15 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxclust.core import devices
+from jaxclust.core.devices import CANDIDATES, ROWS
+
 T = TypeVar("T")
 
 MIN_TILE_ROWS = 128
 _ROW_MULTIPLE = 16
+# Over more tiles than this, a running float32 total would drift.
+_MOST_PLAIN_SUMS = 256
 
 
 class Rows(NamedTuple):
@@ -51,14 +57,9 @@ class Plan(NamedTuple):
     block: int
 
 
-def on_cpu() -> bool:
-    """Whether sizes should be chosen for a processor's cache rather than for an accelerator."""
-    return jax.default_backend() == "cpu"
-
-
 def default_tile_bytes() -> int:
-    """What one tile's main arrays should take."""
-    return 2**21 if on_cpu() else 2**28
+    """What one tile's main arrays should take: a CPU's cache, or a share of the free memory."""
+    return 2**21 if devices.on_cpu() else min(max(devices.free_bytes() // 32, 2**22), 2**30)
 
 
 def plan(
@@ -80,7 +81,8 @@ def plan(
         tile_bytes: The bound. A tile never shrinks below ``MIN_TILE_ROWS`` rows of one candidate.
         min_tiles: Cut at least this many tiles, so that padded ones can be skipped.
     """
-    good_rows = 2048 if on_cpu() else 2**16
+    good_rows = 2048 if devices.on_cpu() else 2**16
+    n_rows = -(-n_rows // devices.n_sharing(ROWS))
     numbers = (tile_bytes or default_tile_bytes()) // 4
     most_rows = max(n_rows // min_tiles, min(n_rows, MIN_TILE_ROWS))
     block = even_share(n_candidates, numbers // (min(most_rows, good_rows) * per_candidate))
@@ -99,9 +101,19 @@ def even_share(total: int, most: int) -> int:
     return -(-total // n_parts)
 
 
-def _split(array: Array, size: int, mode: str) -> Array:
-    padding = [(0, -len(array) % size)] + [(0, 0)] * (array.ndim - 1)
-    return jnp.pad(array, padding, mode).reshape(-1, size, *array.shape[1:])
+def pad(arrays: T, multiple: int, mode: str = "constant") -> T:
+    """Lengthen the leading axes to a multiple, with zeros or by repeating the "edge"."""
+    return jax.tree.map(
+        lambda a: jnp.pad(a, [(0, -len(a) % multiple)] + [(0, 0)] * (a.ndim - 1), mode), arrays
+    )
+
+
+def _split(arrays: T, size: int) -> T:
+    return jax.tree.map(lambda a: a.reshape(-1, size, *a.shape[1:]), arrays)
+
+
+def _length(arrays: Any) -> int:
+    return len(jax.tree.leaves(arrays)[0])
 
 
 def _join(array: Array, length: int) -> Array:
@@ -117,7 +129,7 @@ def tile(arrays: Any, tile_rows: int, n_rows: Array | None = None, *, lazily: bo
     def turn(stored: Any, axis: int = 0) -> Any:
         return jax.tree.map(lambda a: jnp.moveaxis(a, axis, -1), stored)
 
-    tiles = jax.tree.map(lambda a: _split(a, tile_rows, "constant"), arrays)
+    tiles = _split(pad(arrays, tile_rows * devices.n_sharing(ROWS)), tile_rows)
     n_tiles = None if n_rows is None else -(-n_rows // tile_rows)
     return Rows(tiles, n_tiles, turn) if lazily else Rows(turn(tiles, 1), n_tiles)
 
@@ -128,38 +140,62 @@ def n_used(weights: Array) -> Array:
 
 
 def fold(statistics: Callable[[Any], T], rows: Rows) -> T:
-    """Sum ``statistics(tile)`` over the tiles."""
-    n_tiles = len(jax.tree.leaves(rows.tiles)[0])
+    """Sum ``statistics(tile)`` over the tiles. A gradient recomputes them, tile by tile."""
+    n_tiles = _length(rows.tiles)
+    if (n_devices := devices.n_sharing(ROWS)) > 1:
+        n_own = n_tiles // n_devices
+
+        def of_device(tiles: Any, position: Array) -> T:
+            used = None if rows.n_used is None else (rows.n_used - position * n_own).clip(0, n_own)
+            return fold(statistics, Rows(tiles, used, rows.turn))
+
+        return devices.summed(of_device, rows.tiles)
     if n_tiles == 1:
         return rows.seeing(statistics)(take(rows.tiles, 0))
     # The jit lets the shape query and the loop share one trace.
-    of_tile = jax.jit(rows.seeing(statistics))
+    of_tile = jax.jit(jax.checkpoint(rows.seeing(statistics), prevent_cse=False))
     one_tile = jax.tree.map(lambda a: jax.ShapeDtypeStruct(a.shape[1:], a.dtype), rows.tiles)
     zeros = jax.tree.map(lambda s: jnp.zeros(s.shape, s.dtype), of_tile.eval_shape(one_tile))
 
-    def add_tile(index: Array, total: T) -> T:
-        current = jax.tree.map(
+    def add(sums: tuple[T, T | None], tile: Any) -> tuple[T, T | None]:
+        (total, lost), terms = sums, of_tile(tile)
+        if lost is None:
+            return jax.tree.map(jnp.add, total, terms), None
+        # Kahan's summation: what one addition rounds away goes into the next.
+        terms = jax.tree.map(jnp.add, terms, lost)
+        after = jax.tree.map(jnp.add, total, terms)
+        return after, jax.tree.map(lambda t, new, old: t - (new - old), terms, after, total)
+
+    def at(index: Array) -> Any:
+        return jax.tree.map(
             lambda a: lax.dynamic_index_in_dim(a, index, 0, False, allow_negative_indices=False),
             rows.tiles,
         )
-        return jax.tree.map(jnp.add, total, of_tile(current))
 
-    return lax.fori_loop(0, n_tiles if rows.n_used is None else rows.n_used, add_tile, zeros)
+    first = (zeros, zeros if n_tiles > _MOST_PLAIN_SUMS else None)
+    if rows.n_used is None:
+        return lax.scan(lambda sums, tile: (add(sums, tile), None), first, rows.tiles)[0][0]
+    return lax.fori_loop(0, rows.n_used, lambda index, sums: add(sums, at(index)), first)[0]
 
 
 def map_rows(function: Callable[[Any], T], rows: Rows, n_rows: int) -> T:
     """Apply a row-wise function to each tile, and return its results as ``[n_rows, ...]``."""
-    results = lax.map(rows.seeing(function), rows.tiles)
+    of_tile = jax.checkpoint(rows.seeing(function), prevent_cse=False)
+    results = devices.on_each(lambda tiles: lax.map(of_tile, tiles), rows.tiles, ROWS)
     return jax.tree.map(lambda a: _join(jnp.moveaxis(a, -1, 1), n_rows), results)
 
 
-def map_blocks(function: Callable[[Any], T], candidates: Any, block: int) -> T:
-    """Apply a batched function to ``block`` candidates at a time."""
-    n_candidates = len(jax.tree.leaves(candidates)[0])
-    if n_candidates <= block:
-        return function(candidates)
-    results = lax.map(function, jax.tree.map(lambda a: _split(a, block, "edge"), candidates))
-    return jax.tree.map(lambda a: _join(a, n_candidates), results)
+def map_blocks(function: Callable[[Any], T], batch: Any, block: int, axis: str = CANDIDATES) -> T:
+    """Apply a batched function to ``block`` candidates, or rows, at a time."""
+    length = _length(batch)
+    if (n_devices := devices.n_sharing(axis)) > 1:
+        padded = pad(batch, n_devices, "edge")
+        results = devices.on_each(lambda own: map_blocks(function, own, block, axis), padded, axis)
+        return take(results, slice(length))
+    if length <= block:
+        return function(batch)
+    results = lax.map(function, _split(pad(batch, block, "edge"), block))
+    return jax.tree.map(lambda a: _join(a, length), results)
 
 
 def take(batch: T, index: Any) -> T:

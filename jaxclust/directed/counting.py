@@ -13,9 +13,10 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.sharding import Mesh
 from jaxtyping import Bool, Float, Int
 
-from jaxclust.core import distances, inputs, tiling
+from jaxclust.core import devices, distances, inputs, tiling
 from jaxclust.core.arrays import chain_least, first_least, product
 from jaxclust.core.frame import median
 from jaxclust.core.programs import compiled
@@ -46,13 +47,24 @@ class Lanes(NamedTuple):
 
 def block_size(n_candidates: int, k: int) -> int:
     """How many candidates go through a pass together."""
-    most = max(64, 2048 // max(k, 8)) if tiling.on_cpu() else 2**13
+    most = max(64, 2048 // max(k, 8)) if devices.on_cpu() else 2**13
     return min(n_candidates, tiling.round_up(tiling.even_share(n_candidates, most), 16))
 
 
 def present_rows(y: Array, weights: Array | None, n_classes: int) -> Bool[Array, " rows"]:
     """Which rows count: those with a class, and with weight."""
     return (y >= 0) & (y < n_classes) & (True if weights is None else weights > 0)
+
+
+def _by_class(y: Array, weights: Array | None, n_classes: int) -> tuple[Array, Array]:
+    """The rows in the order of their classes, absent ones last, and where each class starts."""
+    n_rows, index = len(y), jnp.arange(len(y), dtype=jnp.int32)
+    classes = jnp.where(present_rows(y, weights, n_classes), y, n_classes)
+    if (n_classes + 1) * n_rows < 2**31:
+        classes, order = jnp.divmod(lax.sort(classes * n_rows + index, is_stable=False), n_rows)
+    else:
+        classes, order = lax.sort((classes, index), num_keys=2, is_stable=False)
+    return order, jnp.searchsorted(classes, jnp.arange(n_classes + 1, dtype=jnp.int32))
 
 
 def arrange(
@@ -69,13 +81,18 @@ def arrange(
 
     With ``is_padded``, the tiles are small and passes skip the empty ones.
     """
-    n_rows, index = len(X), jnp.arange(len(X), dtype=jnp.int32)
-    classes = jnp.where(present_rows(y, weights, n_classes), y, n_classes)
-    if (n_classes + 1) * n_rows < 2**31:
-        classes, order = jnp.divmod(lax.sort(classes * n_rows + index, is_stable=False), n_rows)
-    else:
-        classes, order = lax.sort((classes, index), num_keys=2, is_stable=False)
-    starts = jnp.searchsorted(classes, jnp.arange(n_classes + 1, dtype=jnp.int32))
+    n_rows, (order, starts) = len(X), _by_class(y, weights, n_classes)
+    if (n_devices := devices.n_sharing(devices.ROWS)) > 1:
+
+        def of_device(own: tuple) -> Any:
+            return arrange(
+                own[0], own[1], own[2], n_classes, slots, tile_bytes=tile_bytes
+            ).rows.tiles
+
+        # Each device sorts its own rows. Padding has class -1.
+        X, raised, weights = tiling.pad((X, y + 1, weights), n_devices)
+        tiles = devices.on_each(of_device, (X, raised - 1, weights), devices.ROWS)
+        return Lanes(Rows(tiles), order, starts[-1])
     widths = -(-jnp.diff(starts) // _DEPTH)
     ends = jnp.cumsum(widths)
 
@@ -182,6 +199,7 @@ def tables(
     n_classes: int,
     weights: Any = None,
     tile_bytes: int | None = None,
+    mesh: Mesh | None = None,
 ) -> Int[Array, "P k classes"] | Float[Array, "P k classes"]:
     """Count the rows of each class that are nearest to each centroid, for every candidate.
 
@@ -194,6 +212,7 @@ def tables(
         n_classes: The number of classes.
         weights: One weight for each row. With them the tables are floats, and without, int32.
         tile_bytes: The working memory for one tile. The default suits the device.
+        mesh: Devices that share the rows, or the candidates if its axis is named so.
 
     Example:
         >>> from jaxclust import directed
@@ -205,7 +224,9 @@ def tables(
     n_classes = inputs.check_count("n_classes", n_classes)
     y = inputs.as_classes(y, len(X), n_classes)
     candidates = inputs.as_row_indices("candidates", candidates, len(X))
-    return _tables(X, y, candidates, inputs.as_weights(weights, X), n_classes, tile_bytes)
+    return _tables(
+        X, y, candidates, inputs.as_weights(weights, X), n_classes, tile_bytes, mesh=mesh
+    )
 
 
 @compiled("n_classes", "tile_bytes")

@@ -2,7 +2,6 @@
 
 import jax
 import jax.numpy as jnp
-import optax
 from jax import Array, lax
 from jaxtyping import Bool, Float
 
@@ -21,6 +20,8 @@ def refine(
     centroids: Float[Array, "k d"], used: Bool[Array, " k"], table: Labelled, design: Design
 ) -> Float[Array, "ascents k d"]:
     """Ascend from standardised centroids at several temperatures, and return where each ends."""
+    import optax  # Here, since it would add a tenth to the time of importing JAX.
+
     batch, dtype = (len(_TEMPERATURES), 1), centroids.dtype
     start = regions.Regions(
         jnp.tile(centroids[None], (*batch, 1)),
@@ -44,7 +45,7 @@ def refine(
         tables = regions.soft_tables(moved, temperatures, rows, design.n_classes)
         return -jnp.sum(design.disparity(table.rescaled(tables)))
 
-    def step(state: tuple[Array, optax.OptState], progress: Array) -> tuple[tuple, None]:
+    def step(state: tuple, progress: Array) -> tuple[tuple, None]:
         points, moments = state
         updates, moments = optimiser.update(jax.grad(loss)(points, progress), moments)
         return (points + stride * updates, moments), None

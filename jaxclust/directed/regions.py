@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.sharding import Mesh
 from jaxtyping import Bool, Float
 
 from jaxclust.core import distances, inputs, tiling
@@ -80,7 +81,14 @@ def soft_tables(
 
 
 def soft_table(
-    X: Any, y: Any, centroids: Any, *, n_classes: int, temperature: Any = 1.0, weights: Any = None
+    X: Any,
+    y: Any,
+    centroids: Any,
+    *,
+    n_classes: int,
+    temperature: Any = 1.0,
+    weights: Any = None,
+    mesh: Mesh | None = None,
 ) -> Float[Array, "k classes"]:
     """A contingency table with gradients: each row is shared out by ``softmax(-d² / temperature)``.
 
@@ -96,7 +104,9 @@ def soft_table(
     y = inputs.as_classes(y, len(X), inputs.check_count("n_classes", n_classes))
     centroids = as_centroids(centroids, X)
     weights = inputs.as_weights(weights, X)
-    return _soft_table(X, y, centroids, jnp.asarray(temperature, X.dtype), weights, n_classes)
+    return _soft_table(
+        X, y, centroids, jnp.asarray(temperature, X.dtype), weights, n_classes, mesh=mesh
+    )
 
 
 def as_centroids(centroids: Any, X: Array) -> Float[Array, "k d"]:
@@ -119,13 +129,18 @@ def _soft_table(
     return soft_tables(regions, temperature[None], rows, n_classes)[0]
 
 
-@compiled("with_membership")
-def locate(regions: Regions, X: Array, with_membership: bool = False) -> tuple[Array, ...]:
-    """Each row's region and perhaps its capped ``log2(d2 / d1)``, for a batch of one."""
+def locate(regions: Regions, X: Array) -> tuple[Array, Array]:
+    """Each row's region and its capped ``log2(d2 / d1)``, for a batch of one."""
 
-    def of_tile(x: Array) -> tuple[Array, ...]:
+    def of_tile(x: Array) -> tuple[Array, Array]:
         region, nearest, second = (a[0] for a in distances.two_nearest(regions.squares(x)))
-        membership = jnp.where(second > nearest, jnp.log2(second / nearest) / 2, 0)
-        return (region, jnp.minimum(membership, MEMBERSHIP_CAP))[: 1 + with_membership]
+        return region, membership(nearest, second)
 
     return tiling.map_rows(of_tile, tiling.tile(X, regions.plan(len(X)).tile_rows), len(X))
+
+
+def membership(nearest: Array, second: Array) -> Array:
+    """``log2(d2 / d1)`` from the squared distances to the two nearest centroids, capped."""
+    return jnp.where(
+        second > nearest, jnp.minimum(jnp.log2(second / nearest) / 2, MEMBERSHIP_CAP), 0
+    )

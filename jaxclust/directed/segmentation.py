@@ -5,12 +5,13 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.sharding import Mesh
 from jaxtyping import Float, Int
 
 from jaxclust import disparity as disparities
 from jaxclust import gakrem, kmeans
-from jaxclust.core import inputs, tiling
-from jaxclust.core.programs import compiled
+from jaxclust.core import devices, inputs, tiling
+from jaxclust.core.programs import searching
 from jaxclust.directed import evolution, problem, refinement, regions, subsets
 from jaxclust.directed.problem import Design, Labelled
 
@@ -66,11 +67,12 @@ def search(
     patience: int = PATIENCE,
     is_padded: bool = False,
     tile_bytes: int | None = None,
+    mesh: Mesh | None = None,
 ) -> Segmentation:
     """Find centroids whose regions separate the classes.
 
     Columns are divided by their standard deviations first. ``jaxclust.DirectedSegmentation``
-    describes the options.
+    describes the options. The result carries no gradient; ``soft_table`` does.
 
     Args:
         key: A JAX random key.
@@ -82,6 +84,7 @@ def search(
         weights: One weight for each row.
         is_padded: Whether many rows are absent, so that it pays to skip them.
         tile_bytes: The working memory for one tile. The default suits the device.
+        mesh: Devices that share the rows, or the candidates if its axis is named so.
 
     Example:
         >>> import jax
@@ -99,7 +102,7 @@ def search(
     y = inputs.as_classes(y, len(X), inputs.check_count("n_classes", n_classes, 2))
     given = None if isinstance(search, str) else regions.as_centroids(search, X)
     if population_size is None:
-        population_size = 256 if tiling.on_cpu() else 4096
+        population_size = 256 if devices.on_cpu() else 4096
     design = Design(
         inputs.check_choice("search", search, METHODS) if given is None else "given",
         n_classes,
@@ -113,7 +116,7 @@ def search(
     )
     counts = {"n_trials": n_trials, "max_generations": max_generations, "patience": patience}
     effort = _Effort(*(inputs.as_count(name, value) for name, value in counts.items()))
-    return _search(key, X, y, inputs.as_weights(weights, X), given, effort, design)
+    return _search(key, X, y, inputs.as_weights(weights, X), given, effort, design, mesh=mesh)
 
 
 def _undirected(key: Array, table: Labelled, design: Design) -> tuple[Array, Array]:
@@ -128,7 +131,7 @@ def _undirected(key: Array, table: Labelled, design: Design) -> tuple[Array, Arr
     return found.mixture.means, found.mixture.weights > 0
 
 
-@compiled("design")
+@searching("design")
 def _search(
     key: Array,
     X: Array,

@@ -38,6 +38,10 @@ def _best(
         tables = counting.count(table.values[some], some >= 0, lanes.rows, design.n_classes)
         return jnp.pad(tables, [(0, 0), (0, k - width), (0, 0)])
 
+    def score(narrowest: Array, candidates: Array) -> Array:
+        tables = lax.switch(narrowest, [functools.partial(count, w) for w in widths], candidates)
+        return design.costs(table.rescaled(tables.T))
+
     def try_block(number: Array, best: tuple[Array, Array]) -> tuple[Array, Array]:
         index = number * block + jnp.arange(block, dtype=jnp.int32)
         group = jnp.sum(index[None] >= ends[:-1, None], axis=0, dtype=jnp.int32)
@@ -46,8 +50,7 @@ def _best(
         candidates = jnp.where(jnp.arange(k)[None] < sizes[:, None], candidates, -1)
         # A block's candidates are of about one size, so few slots are paid for in vain.
         narrowest = jnp.sum(sizes[-1] > jnp.array(widths))
-        tables = lax.switch(narrowest, [functools.partial(count, w) for w in widths], candidates)
-        costs = design.costs(table.rescaled(tables.T))
+        costs = tiling.map_blocks(functools.partial(score, narrowest), candidates, block)
         is_real = (index < ends[-1]) & jnp.all(
             (candidates < 0) | (table.classes[candidates] >= 0), 1
         )

@@ -5,16 +5,18 @@ import warnings
 from collections.abc import Sequence
 from typing import Any, Self
 
+import jax
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
-from jaxclust.core import inputs
+from jaxclust.core import inputs, memory
 from jaxclust.core.status import Status
-from jaxclust.estimators import gakrem_loop, shapes, tables
+from jaxclust.estimators import gakrem_loop, gakrem_stages, shapes, sources, tables
+from jaxclust.estimators.checkpoints import Checkpoint
 from jaxclust.estimators.mixture_base import MixtureEstimator
 from jaxclust.gakrem import criteria, scoring
-from jaxclust.gakrem.problem import MAX_GENERATIONS, Design, Settings
-from jaxclust.gakrem.search import GakremFit, Scores
+from jaxclust.gakrem.problem import MAX_GENERATIONS, Design
+from jaxclust.mixture import guard, models
 
 
 class GAKREM(MixtureEstimator):
@@ -23,6 +25,7 @@ class GAKREM(MixtureEstimator):
     A population of mixtures evolves by splitting, merging and crossing components. Each child gets
     five EM steps, and more while a logarithmic extrapolation foresees it winning (Nguyen and
     Cios, 2008). The search stops when generations bring nothing, and its finalists are converged.
+    Above 32768 rows it runs on a growing sample, and ends on all rows.
 
     Args:
         min_components: The least k.
@@ -34,14 +37,17 @@ class GAKREM(MixtureEstimator):
             better.
         algorithm: "inherit", where children start from their parents' fitted parameters, or
             "published", where they are sets of rows. See ``as_published``.
-        population_size: The survivors, and the children in each generation. None is 16 on a CPU
-            and 256 on an accelerator.
+        population_size: The survivors, and the children in each generation. None is 16 or 32 on
+            a CPU, and up to 2048 on an accelerator.
         patience: The generations without progress that end the search. None grows with k.
         max_generations: The search ends after this many, whatever its progress.
         max_time: Seconds after which the best mixture so far is returned, with a warning. The
             clock starts once the first generation is compiled.
         progress: Whether to show a progress bar. None shows one for long fits on a terminal.
         random_state: None, an int or a NumPy ``RandomState``.
+        checkpoint: A file that is written after each generation. A search that finds it goes on
+            from there, and ends as an uninterrupted one does.
+        mesh: Devices that share the rows, or the candidates if its axis is named so.
 
     Attributes:
         n_components_: The chosen k. Components are ordered by the first column's mean.
@@ -55,7 +61,8 @@ class GAKREM(MixtureEstimator):
         converged_: Whether the winner's EM converged.
         scores_: The best fit found for each type and k that was tried, as a dict of the columns
             ``covariance_type``, ``n_components``, ``score`` and ``log_likelihood``.
-        history_: The leader after each generation, in the same columns.
+        history_: The leader after each generation, in the same columns. On a sample, all but the
+            last are estimates.
         n_iter_: The number of generations.
         max_components_: The top of the range that was searched.
         population_size_: The population size that was used.
@@ -82,6 +89,8 @@ class GAKREM(MixtureEstimator):
         max_generations: int = MAX_GENERATIONS,
         max_time: float | None = None,
         progress: bool | None = None,
+        checkpoint: Any = None,
+        mesh: Any = None,
     ) -> None:
         self.min_components = min_components
         self.max_components = max_components
@@ -94,6 +103,8 @@ class GAKREM(MixtureEstimator):
         self.max_generations = max_generations
         self.max_time = max_time
         self.progress = progress
+        self.checkpoint = checkpoint
+        self.mesh = mesh
 
     @classmethod
     def as_published(cls, **options: Any) -> Self:
@@ -106,80 +117,93 @@ class GAKREM(MixtureEstimator):
         }
         return cls(**(paper | options))
 
-    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Search on ``X``, which is ``[rows, columns]`` with NaN in missing cells."""
-        least = inputs.check_count("min_components", self.min_components)
-        cap = self.max_components
+    def _options(self, X: sources.Rows, weights: np.ndarray, least: int) -> gakrem_loop.Options:
+        cap, max_time, mesh = self.max_components, self.max_time, self._mesh_for(X)
         cap = None if cap is None else inputs.check_count("max_components", cap, least)
-        if self.max_time is not None and not (
-            isinstance(self.max_time, numbers.Real) and self.max_time > 0
-        ):
-            raise ValueError(
-                f"max_time must be a positive number of seconds, not {self.max_time!r}."
-            )
-        X = tables.validate(self, X, reset=True, allow_gaps=True)
-        weights = tables.validate_weights(sample_weight, len(X), least, "min_components")
-        n_rows = int(np.count_nonzero(weights))
+        if max_time is not None and not (isinstance(max_time, numbers.Real) and max_time > 0):
+            raise ValueError(f"max_time must be a positive number of seconds, not {max_time!r}.")
+        if max_time is not None and mesh is not None and mesh.is_multi_process:
+            raise ValueError("Several hosts cannot share max_time. Use max_generations.")
+        n_rows, d = int(np.count_nonzero(weights)), X.shape[1]
+        names = models.check_names(self.covariance_type, d)
+        if max(n_rows, weights.sum()) < guard.rows_needed(models.MODELS["full"], d):
+            # No model off the columns' axes could win, and they are by far the slowest.
+            names = tuple(name for name in names if models.axis_aligned([name])) or names
         top = gakrem_loop.first_range(least, cap, n_rows)
         design = Design.checked(
             gakrem_loop.slots_for(top, cap),
-            X.shape[1],
-            self.covariance_type,
+            d,
+            names,
             self.criterion,
             self.population_size,
             self.algorithm,
             self.max_generations,
         )
-        table = tables.for_fitting(X, weights)
-        outcome = gakrem_loop.run(
-            tables.make_key(self.random_state),
-            table,
-            design,
-            Settings.checked(least, top, self.patience),
-            cap=cap,
-            max_time=self.max_time,
-            progress=self.progress,
+        remedy = "Use fewer columns, or GaussianMixture with covariance_type='diag'."
+        memory.check(16 * least * d**2, f"covariances_ on {d:,} columns", remedy, on_host=True)
+        return gakrem_loop.Options(design, least, top, cap, self.patience, max_time, mesh)
+
+    def _checkpoint(
+        self, X: sources.Rows, weights: np.ndarray, options: gakrem_loop.Options
+    ) -> Checkpoint | None:
+        if self.checkpoint is None:
+            return None
+        settings = self.get_params(deep=False) | {
+            "population_size": options.design.population_size,
+            "samples": gakrem_stages.sample_sizes(X, int(np.count_nonzero(weights)), options),
+        }
+        for name in ("checkpoint", "max_time", "mesh", "progress"):
+            del settings[name]
+        writes = (
+            options.mesh is None or options.mesh.devices[0].process_index == jax.process_index()
         )
-        if outcome.fit.status in (Status.COLLAPSED, Status.NOT_FINITE):
+        return Checkpoint(self.checkpoint, X, weights, settings, writes)
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Search on ``X``, which is ``[rows, columns]`` with NaN in missing cells."""
+        least = inputs.check_count("min_components", self.min_components)
+        X = sources.for_fitting(self, X, allow_gaps=True)
+        weights = sources.validate_weights(sample_weight, len(X), least, "min_components")
+        options = self._options(X, weights, least)
+        key, checkpoint = (
+            tables.make_key(self.random_state, options.mesh),
+            self._checkpoint(X, weights, options),
+        )
+        outcome = gakrem_stages.run(key, X, weights, options, checkpoint, self.progress)
+        if not outcome.result.is_usable:
+            n_distinct = sources.count_distinct(X, weights, least)
             raise ValueError(
-                f"No mixture of {least} or more components has a finite score without collapsing. "
-                "X may have too few distinct rows for min_components, or the criterion may be NaN."
+                f"X has {n_distinct} distinct rows, fewer than min_components={least}."
+                if n_distinct < least
+                else f"No mixture of {least} or more components has a finite score without "
+                "collapsing. X may have too few distinct rows, or the criterion may be NaN."
             )
-        self._describe(outcome.fit, table, design, weights.sum())
+        self._describe(outcome.result, options.design, weights.sum())
         self.max_components_ = outcome.max_components
-        self.population_size_ = design.population_size
-        self.labels_ = self._labels(X, outcome.n_slots)
+        self.population_size_ = options.design.population_size
+        self.labels_ = self._labels(X, np.int32 if sources.is_streamed(X) else None)
         self._warn(outcome.ran_out_of_time)
         return self
 
-    def _describe(
-        self, fit: GakremFit, table: tables.Padded, design: Design, total_weight: Any
-    ) -> None:
-        """Set the attributes, in float64 and in the user's units."""
-        k, d = int(fit.n_components), len(table.origin)
-        weights, means, covariances = tables.to_users([part[:k] for part in fit.mixture], table)
-        self.n_components_ = k
-        self.covariance_type_ = design.names[int(fit.model)]
-        self.weights_ = weights
-        self.means_ = means
+    def _describe(self, result: gakrem_loop.Result, design: Design, total_weight: Any) -> None:
+        self.weights_, self.means_, covariances = result.mixture
+        self.n_components_, d = self.means_.shape
+        self.covariance_type_ = design.names[result.history.model[-1]]
         self.covariances_ = shapes.to_public(covariances, "full")
-        self.converged_ = bool(fit.status == Status.CONVERGED)
-        self.n_iter_ = int(fit.n_generations)
+        self.converged_ = result.status == Status.CONVERGED
+        self.n_iter_ = len(result.history.model)
 
-        def columns(scores: Scores) -> dict[str, np.ndarray]:
-            _, likelihood, uncertainty, k, model = (a[scores.n_components > 0] for a in scores)
-            likelihood = likelihood.astype(np.float64) - table.log_volume
-            records = scoring.Record(likelihood, uncertainty.astype(np.float64), k, model)
+        def columns(records: scoring.Record) -> dict[str, np.ndarray]:
             summary = scoring.summarise(records, design.names, d, total_weight)
             return {
-                "covariance_type": np.array(design.names)[model],
-                "n_components": k.astype(np.int64),
+                "covariance_type": np.array(design.names)[records.model],
+                "n_components": records.n_components.astype(np.int64),
                 "score": np.asarray(design.criterion(summary), np.float64),
-                "log_likelihood": likelihood,
+                "log_likelihood": records.log_likelihood,
             }
 
-        self.scores_ = columns(fit.table)
-        self.history_ = columns(fit.history)
+        self.scores_ = columns(result.table)
+        self.history_ = columns(result.history)
         self.log_likelihood_ = float(self.history_["log_likelihood"][-1])
         self.criterion_ = float(self.history_["score"][-1])
 

@@ -4,15 +4,15 @@ import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
-import jax
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
 from jaxclust import mixture
-from jaxclust.core import inputs
+from jaxclust.core import inputs, tiling
 from jaxclust.core.status import Status
-from jaxclust.estimators import shapes, tables
+from jaxclust.estimators import mixture_fitting, shapes, sources, tables
+from jaxclust.estimators.chunks import Pass
 from jaxclust.estimators.mixture_base import MixtureEstimator
 from jaxclust.mixture import held, models, restarts, starts
 from jaxclust.mixture.parameters import Mixture
@@ -40,6 +40,7 @@ class GaussianMixture(MixtureEstimator):
         warm_start: Whether a fit goes on from the last one.
         verbose: 1 prints the best start's steps when the fit ends, and 2 their likelihoods too.
         verbose_interval: The steps between two printed lines.
+        mesh: Devices that share the rows, or the starts if its axis is named "candidates".
 
     Attributes:
         weights_: ``[k]``.
@@ -49,6 +50,7 @@ class GaussianMixture(MixtureEstimator):
         n_iter_: Its EM steps.
         lower_bound_: The mean log-likelihood of the fitted mixture.
         lower_bounds_: The mean log-likelihood after each step.
+        n_samples_seen_: The total weight of the rows that the mixture rests on.
 
     Example:
         >>> from jaxclust import GaussianMixture, datasets
@@ -75,6 +77,7 @@ class GaussianMixture(MixtureEstimator):
         warm_start: bool = False,
         verbose: int = 0,
         verbose_interval: int = 10,
+        mesh: Any = None,
     ) -> None:
         self.n_components = n_components
         self.covariance_type = covariance_type
@@ -91,6 +94,7 @@ class GaussianMixture(MixtureEstimator):
         self.warm_start = warm_start
         self.verbose = verbose
         self.verbose_interval = verbose_interval
+        self.mesh = mesh
 
     @classmethod
     def from_parameters(
@@ -154,57 +158,74 @@ class GaussianMixture(MixtureEstimator):
             spreads = shapes.invert(shapes.check_spreads("precisions_init", spreads, name, k, d))
         return Mixture(weights, means, spreads)
 
+    def _ridge(self) -> float | None:
+        return (
+            None if self.reg_covar == "auto" else inputs.check_amount("reg_covar", self.reg_covar)
+        )
+
+    def _keep_fixed(self, parts: tuple[np.ndarray, ...], start: Mixture) -> None:
+        """Set the parameters, the fixed ones with all the digits that they were given with."""
+        flags = held.check_fixed(self.fixed, start, len(parts[0]), self.covariance_type)
+        for part, given, flag in zip(parts, start, flags, strict=True) if flags else ():
+            part[flag] = given[flag] if flag.any() else 0
+        self._set(*parts)
+
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Fit ``X``, which is ``[rows, columns]`` with NaN in missing cells. ``y`` is unused."""
         k = inputs.check_count("n_components", self.n_components)
         name = models.check_name(self.covariance_type)
-        inputs.check_choice("init_params", self.init_params, starts.SEEDINGS)
         inputs.check_count("verbose_interval", self.verbose_interval)
-        max_steps = inputs.check_count("max_iter", self.max_iter, 0)
-        ridge = (
-            None if self.reg_covar == "auto" else inputs.check_amount("reg_covar", self.reg_covar)
-        )
+        options = {
+            "covariance_type": name,
+            "seeding": inputs.check_choice("init_params", self.init_params, starts.SEEDINGS),
+            "n_init": inputs.check_count("n_init", self.n_init),
+            "fixed": self.fixed,
+            "reg_covar": self._ridge(),
+            "max_steps": inputs.check_count("max_iter", self.max_iter, 0),
+            "tol": inputs.check_amount("tol", self.tol),
+        }
         is_warm = self.warm_start and hasattr(self, "means_")
-        X = tables.validate(self, X, reset=not is_warm, allow_gaps=True)
-        weights = tables.validate_weights(sample_weight, len(X), k, "n_components")
-        start = self._start(k, X.shape[1], name, is_warm)
-        table = tables.for_fitting(X, weights, wide=False)
-        scaled = Mixture(
-            start.weights,
-            None if start.means is None else (start.means - table.origin) / table.scale,
-            None if start.covariances is None else start.covariances / table.scale**2,
-        )
-        found = jax.device_get(
-            mixture.fit(
-                tables.make_key(self.random_state),
-                table.X,
-                k,
-                covariance_type=name,
-                weights=table.weights,
-                observed=table.observed,
-                n_init=self.n_init,
-                seeding=self.init_params,
-                init=scaled,
-                fixed=self.fixed,
-                reg_covar=None if ridge is None else ridge / float(table.scale) ** 2,
-                max_steps=max_steps,
-                tol=inputs.check_amount("tol", self.tol),
-            )
-        )
-        if found.status == Status.NOT_FINITE:
+        X = sources.for_fitting(self, X, reset=not is_warm, allow_gaps=True)
+        weights = sources.validate_weights(sample_weight, len(X), k, "n_components")
+        shapes.check_memory(name, k, X.shape[1])
+        start, mesh = self._start(k, X.shape[1], name, is_warm), self._mesh_for(X)
+        key = tables.make_key(self.random_state, mesh)
+        parts, status, curve = mixture_fitting.fit(key, X, weights, k, start, options, mesh)
+        if status == Status.NOT_FINITE:
             raise ValueError(
                 "The likelihood is not finite. Use reg_covar='auto', or another start."
             )
-        parts = list(tables.to_users(found.mixture, table))
-        if (flags := held.check_fixed(self.fixed, start, k, name)) is not None:
-            for part, given, flag in zip(parts, start, flags, strict=True):
-                part[flag] = given[flag] if flag.any() else 0
-        self._set(*parts)
-        self.converged_, self.n_iter_ = bool(found.status == Status.CONVERGED), int(found.n_steps)
-        self.lower_bound_ = float(found.log_likelihood) - table.log_volume
-        history = found.history[1 : 1 + self.n_iter_].astype(np.float64) - table.log_volume
-        self.lower_bounds_ = [*history.tolist()[:-1], self.lower_bound_][: self.n_iter_]
-        self._report(Status(int(found.status)), tables.count_distinct(X, k))
+        self._keep_fixed(parts, start)
+        self.converged_, self.n_iter_ = status == Status.CONVERGED, len(curve) - 1
+        self.lower_bound_, self.lower_bounds_ = curve[-1], curve[1:]
+        self.n_samples_seen_ = float(weights.sum())
+        self._report(status, sources.count_distinct(X, weights, k))
+        return self
+
+    def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Take in one more batch. The first is a whole ``fit``, so it should hold every cluster.
+
+        Each later row is shared among the components once, and counts as much as the earlier
+        ones. ``lower_bound_`` becomes the batch's mean log-likelihood before the update.
+        """
+        if not hasattr(self, "n_samples_seen_"):
+            return self.fit(X, sample_weight=sample_weight)
+        X = self._validated(X)
+        weights = sources.validate_weights(sample_weight, len(X))
+        start = self._start(self.n_components, X.shape[1], self.covariance_type, True)
+        flags = held.check_fixed(self.fixed, start, self.n_components, self.covariance_type)
+        current, frame = self._standardised()
+        parts, self.lower_bound_ = mixture_fitting.update(
+            current,
+            self.n_samples_seen_,
+            Pass(X, frame, True, self._mesh_for(X)),
+            weights,
+            (self.covariance_type, self._ridge() or 0.0, flags),
+        )
+        self._keep_fixed(parts, start)
+        self.n_samples_seen_ += float(weights.sum())
+        self.n_iter_ += 1
+        self.lower_bounds_.append(self.lower_bound_)
         return self
 
     def _report(self, status: Status, n_distinct: int) -> None:
@@ -236,15 +257,12 @@ class GaussianMixture(MixtureEstimator):
 
     def _derived(self, part: Mixture, kept: Sequence[int]) -> Self:
         """A mixture over some columns, from standardised parameters."""
-        _, origin, scale = self._standardised()
-        origin, scale = origin[list(kept)], scale[list(kept)]
-        weights, means, covariances = (np.asarray(array, np.float64) for array in part)
-        covariances = covariances * (scale**2 if part.is_diagonal else np.outer(scale, scale))
+        frame = tiling.take(self._standardised()[1], list(kept))
         name = self.covariance_type_
         if name not in models.ALIASES:
             name = "diag" if part.is_diagonal else "full"
-        model = type(self)(len(weights), covariance_type=name, random_state=self.random_state)
-        model._set(weights / weights.sum(), means * scale + origin, covariances)
+        model = type(self)(len(part.weights), covariance_type=name, random_state=self.random_state)
+        model._set(*frame.to_users(part))
         model.n_features_in_ = len(kept)
         if hasattr(self, "feature_names_in_"):
             model.feature_names_in_ = self.feature_names_in_[list(kept)]
@@ -258,7 +276,7 @@ class GaussianMixture(MixtureEstimator):
     def condition(self, known: Mapping[int | str, float]) -> Self:
         """The mixture of the other columns, given values for some, by position or by name."""
         columns = self._positions(list(known))
-        joint, origin, scale = self._standardised()
+        joint, (origin, scale) = self._standardised()
         mixture.conditioning.check_columns(columns, len(origin))
         values = shapes.check_array("The known values", list(known.values()), (len(columns),))
         part = mixture.condition(joint, columns, (values - origin[columns]) / scale[columns])

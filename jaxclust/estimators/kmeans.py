@@ -8,7 +8,6 @@ from typing import Any, Self
 import jax
 import numpy as np
 from sklearn.base import (
-    BaseEstimator,
     ClassNamePrefixFeaturesOutMixin,
     ClusterMixin,
     TransformerMixin,
@@ -17,14 +16,19 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags, check_random_state
 
 from jaxclust import kmeans
-from jaxclust.core import inputs
+from jaxclust.core import devices, inputs
 from jaxclust.core.status import Status
-from jaxclust.estimators import shapes, tables
-from jaxclust.kmeans import fitting, placing
+from jaxclust.estimators import kmeans_passes, samples, shapes, sources, tables
+from jaxclust.estimators.base import TableEstimator
+from jaxclust.estimators.kmeans_passes import Placing
+from jaxclust.kmeans import fitting
 from jaxclust.kmeans.quality import Quality
 
+_SAMPLE_ROWS = 2**17
+_ROWS_PER_CLUSTER = 64
 
-class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, BaseEstimator):
+
+class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, TableEstimator):
     """k-means that goes on past its restarts, with scikit-learn's interface.
 
     The best start is improved by moves that take a centre from where it is least useful to where
@@ -47,6 +51,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
             None is 4, or 0 for given centres.
         metric: "euclidean", or "cosine", whose centres have length 1.
         quality: "calinski_harabasz", or a function of a ``kmeans.Summary``. Higher is better.
+        mesh: Devices that share the rows, or the starts if its axis is named "candidates".
 
     Attributes:
         cluster_centers_: ``[k, d]``.
@@ -55,6 +60,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         n_iter_: The Lloyd steps of the last descent.
         n_clusters_: The k that was chosen.
         scores_: The quality of each k that was offered.
+        counts_: The weight of each cluster's rows, which ``partial_fit`` goes on from.
 
     Example:
         >>> from jaxclust import KMeans
@@ -63,6 +69,9 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         >>> model.n_clusters_, round(model.inertia_, 3)
         (3, 1.5)
     """
+
+    cluster_centers_: np.ndarray
+    _needed = ("cluster_centers_",)
 
     def __init__(
         self,
@@ -79,6 +88,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         patience: int | None = None,
         metric: str = "euclidean",
         quality: str | Quality = "calinski_harabasz",
+        mesh: Any = None,
     ) -> None:
         self.n_clusters = n_clusters
         self.init = init
@@ -92,25 +102,29 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         self.patience = patience
         self.metric = metric
         self.quality = quality
+        self.mesh = mesh
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
 
-    def _validated(self, X: Any, *, reset: bool) -> np.ndarray:
-        """The rows; for the cosine distance, at length 1."""
-        X = tables.validate(self, X, reset=reset)
-        if self.metric != "cosine":
-            return X
-        lengths = np.sqrt(np.einsum("ij,ij->i", X, X, dtype=np.float64, casting="unsafe"))
-        if not lengths.all():
-            raise ValueError(
-                f"Row {np.argmin(lengths)} is all zeros, so it has no cosine distance."
-            )
-        return (X / lengths[:, None]).astype(_float_type(X))
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "cluster_centers_")
 
-    def _given_centres(self, X: np.ndarray, k: int, n_init: int | None) -> np.ndarray:
+    @property
+    def _n_features_out(self) -> int:
+        return len(self.cluster_centers_)
+
+    def _seen(self, X: sources.Rows) -> sources.Rows:
+        """The rows; for the cosine distance, at length 1."""
+        return sources.mapped(_directions, X) if self.metric == "cosine" else X
+
+    def _placing(self, X: Any) -> Placing:
+        X = self._seen(sources.validate(self, X, reset=False))
+        return Placing(self.cluster_centers_, X, self._mesh_for(X))
+
+    def _given_centres(self, X: Any, k: int, n_init: int | None) -> np.ndarray:
         shape = (k, X.shape[1])
         if not callable(self.init):
             return shapes.check_array("init", self.init, shape)
@@ -119,26 +133,25 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         )
         return np.stack([shapes.check_array("init", draw(), shape) for _ in range(n_init or 1)])
 
-    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Cluster ``X``, which is ``[rows, columns]``. ``y`` is unused."""
+    def _tolerances(self, X: Any) -> tuple[float, float]:
+        """The share of the inertia, and the centres' squared moves, at which a descent stops."""
+        if self.tol == "auto":
+            return fitting.TOL, 0.0
+        tol = inputs.check_amount("tol", self.tol)
+        return 0.0, tol * float(X.var(axis=0).mean()) if tol else 0.0
+
+    def _search(self, key: jax.Array, X: Any, weights: np.ndarray, mesh: Any) -> Status:
+        """Fit rows that are in memory."""
         choices = fitting.check_choices(self.n_clusters)
-        inputs.check_choice("algorithm", self.algorithm, ("lloyd",))
         n_init = None if self.n_init == "auto" else inputs.check_count("n_init", self.n_init)
-        if self.patience is not None:
-            inputs.check_count("patience", self.patience, 0)
-        X = self._validated(X, reset=True)
-        weights = tables.validate_weights(sample_weight, len(X), max(choices), "n_clusters")
-        table = tables.for_fitting(X, weights, wide=False, centre=self.metric != "cosine")
-        init = self.init
-        tolerances: dict[str, Any] = {}
+        table = tables.for_fitting(
+            X, weights, wide=False, centre=self.metric != "cosine", mesh=mesh
+        )
+        (origin, (scale, *_)), init, (tol, shift_tol) = table.frame, self.init, self._tolerances(X)
         if not isinstance(init, str):
-            init = (self._given_centres(X, max(choices), n_init) - table.origin) / table.scale
-        if self.tol != "auto":
-            tol = inputs.check_amount("tol", self.tol)
-            variance = float(np.mean(np.var(X, axis=0)) / table.scale**2) if tol else 0.0
-            tolerances = {"tol": 0.0, "shift_tol": tol * variance}
+            init = (self._given_centres(X, max(choices), n_init) - origin) / scale
         found = kmeans.fit(
-            tables.make_key(self.random_state),
+            key,
             table.X,
             choices,
             weights=table.weights,
@@ -147,19 +160,79 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
             patience=self.patience,
             metric=self.metric,
             quality=self.quality,
-            max_steps=inputs.check_count("max_iter", self.max_iter),
-            **tolerances,
+            max_steps=self.max_iter,
+            tol=tol,
+            shift_tol=float(shift_tol / scale**2),
+            mesh=mesh,
         )
-        found = jax.device_get(found)
+        found = devices.to_host(found._replace(labels=None))  # type: ignore[arg-type]
         if found.status == Status.NOT_FINITE:
             raise ValueError("The inertia overflows: some rows are too far from all the others.")
-        self.n_clusters_ = self._n_features_out = k = int(found.n_clusters)
-        self.cluster_centers_ = found.centers[:k].astype(np.float64) * table.scale + table.origin
-        self.inertia_ = float(found.inertia) * float(table.scale) ** 2
+        self.n_clusters_ = k = int(found.n_clusters)
+        # The cosine distance's centres come back at length 1.
+        scale = 1.0 if self.metric == "cosine" else scale
+        self.cluster_centers_ = found.centers[:k].astype(np.float64) * scale + origin
+        self.inertia_ = float(found.inertia) * float(scale) ** 2
         self.n_iter_ = int(found.n_steps)
         self.scores_ = dict(zip(choices, found.scores.tolist(), strict=True))
-        self.labels_ = self._place(placing.nearest, X)
-        if (n_found := np.count_nonzero(np.bincount(self.labels_))) < k:
+        return Status(int(found.status))
+
+    def _move(self, counts: np.ndarray, means: np.ndarray, share: Any = 1) -> np.ndarray:
+        """Take each centre that has rows a share of the way to their mean. Returns its move."""
+        old = self.cluster_centers_
+        new = np.where(counts > 0, old + share * (means - old), old)
+        if self.metric == "cosine":
+            lengths = np.linalg.norm(new, axis=1, keepdims=True)
+            new = np.where(lengths > 0, new / np.where(lengths > 0, lengths, 1), old)
+        self.cluster_centers_ = new
+        return np.sum((new - old) ** 2, axis=1, keepdims=True)
+
+    def _stream(self, key: jax.Array, X: sources.Rows, weights: np.ndarray, mesh: Any) -> Status:
+        """Search on a sample, again on one that favours far rows, and take exact steps on all."""
+        k = max(fitting.check_choices(self.n_clusters))
+        size = samples.size_for(X, _SAMPLE_ROWS, _ROWS_PER_CLUSTER * k)
+        sample = samples.by_weight(key, weights, size)
+        some = sources.take(X, sample.rows)
+        if isinstance(self.init, str) or callable(self.init) or self.patience is not None:
+            self._search(key, some, sample.weights, mesh)
+            rough = Placing(self.cluster_centers_, X, mesh)
+            error = rough.points.dtype.type(self.inertia_ / weights.sum() / rough.scale**2)
+            far = (rough.rows, kmeans_passes.appeal, (rough.points, error))
+            sample = samples.by_appeal(jax.random.fold_in(key, 1), weights, size, *far)
+            self._search(key, sources.take(X, sample.rows), sample.weights, mesh)
+        else:
+            self.cluster_centers_ = self._given_centres(some, k, None)
+            self.n_clusters_, self.scores_ = k, {}
+            self.inertia_ = Placing(self.cluster_centers_, some, mesh).inertia(sample.weights)
+        (tol, shift_tol), status = self._tolerances(some), Status.UNFINISHED
+        self.n_iter_ = 0
+        while status == Status.UNFINISHED and self.n_iter_ < self.max_iter:
+            counts, means = Placing(self.cluster_centers_, X, mesh).totals(weights)
+            moves = self._move(counts, means)
+            self.n_iter_ += 1
+            if np.sum(counts * moves) <= tol * self.inertia_ or moves.sum() <= shift_tol:
+                status = Status.CONVERGED
+        self.inertia_ = self._inertia(Placing(self.cluster_centers_, X, mesh), weights)
+        return status
+
+    def _inertia(self, placing: Placing, weights: np.ndarray) -> float:
+        return placing.inertia(weights) / (2 if self.metric == "cosine" else 1)
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Cluster ``X``, which is ``[rows, columns]``. ``y`` is unused."""
+        most = max(fitting.check_choices(self.n_clusters))
+        inputs.check_choice("algorithm", self.algorithm, ("lloyd",))
+        inputs.check_choice("metric", self.metric, fitting.METRICS)
+        inputs.check_count("max_iter", self.max_iter)
+        if self.patience is not None:
+            inputs.check_count("patience", self.patience, 0)
+        X = self._seen(sources.for_fitting(self, X))
+        weights = sources.validate_weights(sample_weight, len(X), most, "n_clusters")
+        mesh, solve = self._mesh_for(X), self._stream if sources.is_streamed(X) else self._search
+        status = solve(tables.make_key(self.random_state, mesh), X, weights, mesh)
+        self.labels_ = Placing(self.cluster_centers_, X, mesh).labels()
+        self.counts_ = _count(devices.to_host(self.labels_), weights, k := self.n_clusters_)
+        if (n_found := np.count_nonzero(self.counts_)) < k:
             warnings.warn(
                 f"Only {n_found} distinct clusters were found, fewer than n_clusters={k}. "
                 "X may have too few distinct rows.",
@@ -167,42 +240,59 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
                 stacklevel=2,
             )
         if self.verbose:
-            ending = Status(int(found.status)).name.capitalize()
+            ending = status.name.capitalize()
             print(f"{ending} after {self.n_iter_} steps, with inertia {self.inertia_:.6g}.")
         return self
 
-    def _frame(self) -> tuple[np.ndarray, Any]:
-        origin = np.median(self.cluster_centers_, axis=0)
-        spread = np.median(np.abs(self.cluster_centers_ - origin).max(axis=1))
-        return tables.round_frame(origin, spread or np.abs(origin).max())
+    def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Take in one more batch. The first is a whole ``fit``, so it should hold every cluster.
 
-    def _place(self, function: Any, X: np.ndarray, **options: Any) -> Any:
-        origin, scale = self._frame()
-        centres = jax.device_put(
-            ((self.cluster_centers_ - origin) / scale).astype(tables.device_dtype())
-        )
-        return tables.map_chunks(functools.partial(function, centres), X, origin, scale, **options)
+        Each centre stays the mean of all the rows that it was ever nearest to. ``labels_`` and
+        ``inertia_`` become the batch's, under the new centres.
+        """
+        if not hasattr(self, "counts_"):
+            return self.fit(X, sample_weight=sample_weight)
+        before = self._placing(X)
+        weights = sources.validate_weights(sample_weight, len(before.rows.X))
+        counts, means = before.totals(weights)
+        self.counts_ = self.counts_ + counts[:, 0]
+        self._move(counts, means, counts / np.where(counts > 0, self.counts_[:, None], 1))
+        after = Placing(self.cluster_centers_, before.rows.X, before.rows.mesh)
+        self.labels_, self.inertia_ = after.labels(), self._inertia(after, weights)
+        self.n_iter_ += 1
+        return self
 
     def predict(self, X: Any) -> np.ndarray:
         """Each row's nearest centre."""
-        return self._place(placing.nearest, self._validated(X, reset=False))
+        return self._placing(X).labels()
 
     def transform(self, X: Any) -> np.ndarray:
         """Each row's Euclidean or cosine distance from each centre, ``[rows, k]``."""
-        X = self._validated(X, reset=False)
-        scale, is_cosine = float(self._frame()[1]), self.metric == "cosine"
-        unit = scale**2 / 2 if is_cosine else scale
-        function = functools.partial(placing.distances_from, squared=is_cosine)
-        return self._place(function, X, dtype=_float_type(X), unit=unit)
+        placing, is_cosine = self._placing(X), self.metric == "cosine"
+        return placing.distances(is_cosine, _float_type(placing.rows.X), 0.5 if is_cosine else 1)
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """The negative inertia of ``X``."""
-        X = self._validated(X, reset=False)
-        weights = tables.validate_weights(sample_weight, len(X))
-        X, weights = tables.drop_weightless(weights, X, weights)
-        unit = float(self._frame()[1]) ** 2 / (2 if self.metric == "cosine" else 1)
-        return -float(weights @ self._place(placing.errors, X)) * unit
+        placing = self._placing(X)
+        return -self._inertia(placing, sources.validate_weights(sample_weight, len(placing.rows.X)))
 
 
-def _float_type(X: np.ndarray) -> type:
+def _float_type(X: sources.Rows) -> type:
     return np.float32 if X.dtype == np.float32 else np.float64
+
+
+def _directions(X: Any, first_row: int) -> Any:
+    sources.check_values(X, first_row, False)
+    X = X.astype(_float_type(X), copy=False)
+    largest = abs(X).max(axis=1, keepdims=True)
+    if float(largest.min()) == 0:
+        row = first_row + int(largest.argmin())
+        raise ValueError(f"Row {row} is all zeros, so it has no cosine distance.")
+    X = X / largest
+    return X / (X**2).sum(axis=1, keepdims=True) ** 0.5
+
+
+def _count(labels: np.ndarray, weights: np.ndarray, k: int) -> np.ndarray:
+    """Each cluster's weight. In parts, since ``bincount`` copies what it is given."""
+    parts = (slice(start, start + 2**20) for start in range(0, len(labels), 2**20))
+    return sum((np.bincount(labels[at], weights[at], k) for at in parts), np.zeros(k))

@@ -2,8 +2,11 @@
 
 from typing import Any
 
+import jax
 import numpy as np
 from sklearn.utils.validation import column_or_1d
+
+from jaxclust.core import devices
 
 MAX_CLASSES = 10_000
 
@@ -12,7 +15,7 @@ def encode(y: Any, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
     """The distinct labels in order, and each row's position among them."""
     if y is None:
         raise ValueError("This estimator requires y to be passed, but the target y is None.")
-    y = column_or_1d(y, warn=True)
+    y = column_or_1d(devices.to_host(y) if isinstance(y, jax.Array) else y, warn=True)
     if len(y) != n_rows:
         raise ValueError(f"X has {n_rows} rows, but y has {len(y)} labels: inconsistent lengths.")
     try:

@@ -7,19 +7,21 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from sklearn.base import BaseEstimator, DensityMixin
+from sklearn.base import DensityMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from jaxclust.core import inputs
+from jaxclust.core import inputs, memory
 from jaxclust.core.arrays import first_least
-from jaxclust.core.programs import compiled
-from jaxclust.estimators import tables
+from jaxclust.estimators import frames, sources, tables
+from jaxclust.estimators.base import TableEstimator
+from jaxclust.estimators.chunks import Pass
+from jaxclust.estimators.frames import Frame
 from jaxclust.gakrem import criteria
 from jaxclust.mixture import distribution, models
 from jaxclust.mixture.parameters import Mixture
 
-_MANY_ROWS = 2**16
+_FEW_ROWS = 2**13
 
 
 def _label(logits: Array) -> Array:
@@ -31,14 +33,34 @@ def _density_and_uncertainty(logits: Array) -> Array:
     return jnp.stack([density, density - jnp.max(logits, axis=0)])
 
 
-@compiled("function", "has_gaps")
-def _map_logits(
-    function: Callable[[Array], Array], mixture: Mixture, X: Array, has_gaps: bool
-) -> Array:
-    return distribution.map_logits(function, mixture, X, ~jnp.isnan(X) if has_gaps else None)
+def _of_logits(mixture: Mixture, X: Array, _: None, observed: Any, function: Callable) -> Array:
+    return distribution.map_logits(function, mixture, X, observed)
 
 
-class MixtureEstimator(DensityMixin, BaseEstimator):
+def _less_volume(scores: Array, logs: Array, observed: Array | None) -> Array:
+    """Log-densities, less what the frame's scale adds to them."""
+    if observed is None:
+        return scores - jnp.sum(logs)
+    return scores - jnp.sum(jnp.where(observed, logs[None], 0), axis=1)
+
+
+def _densities(parameters: tuple[Mixture, Array], X: Array, _: None, observed: Any) -> Array:
+    scores = distribution.map_logits(distribution.log_density, parameters[0], X, observed)
+    return _less_volume(scores, parameters[1], observed)
+
+
+def _totals(mixture: Mixture, X: Array, weights: Array, observed: Any) -> tuple[Array, ...]:
+    """The weighted sums of log-density and uncertainty, of each column's gaps, and of one."""
+    scores = distribution.map_logits(_density_and_uncertainty, mixture, X, observed)
+    gaps = jnp.zeros_like(X[:1]) if observed is None else jnp.where(observed, 0, weights[:, None])
+    return jnp.sum(scores * weights[:, None], axis=0), jnp.sum(gaps, axis=0), jnp.sum(weights)
+
+
+def _fills(mixture: Mixture, X: Array, _: None, observed: Any) -> Array:
+    return X if observed is None else distribution.filled(mixture, X, observed)
+
+
+class MixtureEstimator(DensityMixin, TableEstimator):
     """Predictions, scores and samples from the fitted attributes, which a subclass sets.
 
     NaN is a missing cell: a row is judged by the cells that it has.
@@ -50,11 +72,15 @@ class MixtureEstimator(DensityMixin, BaseEstimator):
     covariance_type_: str
     labels_: np.ndarray
     random_state: Any
+    _needed = ("weights_", "means_", "covariances_", "covariance_type_")
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = True
         return tags
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "means_")
 
     def _covariances(self) -> np.ndarray:
         """Variances ``[k, d]`` if the model is axis-aligned, and else matrices ``[k, d, d]``."""
@@ -71,49 +97,33 @@ class MixtureEstimator(DensityMixin, BaseEstimator):
         check_is_fitted(self)
         return Mixture._make([self.weights_, self.means_, self._covariances()])
 
-    def _standardised(self, n_slots: int = 0) -> tuple[Mixture, np.ndarray, np.ndarray]:
-        """The mixture for the device, and the origin and scale that it assumes."""
-        heaviest, covariances = np.argmax(self.weights_), self._covariances()
-        variances = (
-            np.diag(covariances[heaviest]) if covariances.ndim == 3 else covariances[heaviest]
-        )
-        origin, scale = tables.round_frame(self.means_[heaviest], np.sqrt(variances))
-        covariances = covariances / (np.outer(scale, scale) if covariances.ndim == 3 else scale**2)
-        k = len(self.weights_)
+    def _standardised(self, n_slots: int = 0) -> tuple[Mixture, Frame]:
+        """The mixture for the device, and the frame that it assumes."""
+        weights, means, covariances = parts = self.mixture_
+        heaviest, k = np.argmax(weights), len(weights)
+        own = covariances[heaviest]
+        frame = Frame.near(means[heaviest], np.sqrt(np.diag(own) if own.ndim == 2 else own))
 
         def padded(part: np.ndarray) -> Any:
-            slots = np.zeros((max(n_slots, k), *part.shape[1:]), tables.device_dtype())
+            slots = np.zeros((max(n_slots, k), *part.shape[1:]), frames.device_dtype())
             slots[:k] = part
             return slots
 
-        parts = (self.weights_, (self.means_ - origin) / scale, covariances)
-        return Mixture(*map(padded, parts)), origin, scale
+        return Mixture(*map(padded, frame.from_users(parts))), frame
 
-    def _map_rows(
-        self, function: Callable[[Array], Array], X: np.ndarray, n_slots: int = 0
-    ) -> np.ndarray:
-        k, d = self.means_.shape
-        if len(X) <= _MANY_ROWS:
-            # Unused slots let mixtures of different sizes share a compiled program.
-            n_slots = max(n_slots, 16 if d <= 16 else 2, 1 << (k - 1).bit_length())
-        mixture, origin, scale = self._standardised(n_slots if len(X) <= _MANY_ROWS else k)
-        mixture = jax.device_put(mixture)
+    def _pass(self, X: sources.Rows) -> tuple[Mixture, Pass]:
+        k, d = self.mixture_.means.shape
+        # Unused slots let mixtures of different sizes share a compiled program.
+        n_slots = max(16 if d <= 16 else 1, 1 << (k - 1).bit_length()) if len(X) <= _FEW_ROWS else k
+        mixture, frame = self._standardised(n_slots)
+        return mixture, Pass(X, frame, True, self._mesh_for(X))
 
-        def of_chunk(rows: np.ndarray) -> Array:
-            return _map_logits(function, mixture, rows, tables.has_gaps(rows))
+    def _validated(self, X: Any) -> sources.Rows:
+        return sources.validate(self, X, reset=False)
 
-        return tables.map_chunks(of_chunk, X, origin, scale)
-
-    def _validated(self, X: Any) -> np.ndarray:
-        return tables.validate(self, X, reset=False, allow_gaps=True)
-
-    def _log_volumes(self, X: np.ndarray) -> np.ndarray | float:
-        """What each row's log-density loses on the way back to the user's units."""
-        logs = np.log(self._standardised()[2])
-        return np.sum(np.where(np.isnan(X), 0, logs), axis=1) if tables.has_gaps(X) else logs.sum()
-
-    def _labels(self, X: np.ndarray, n_slots: int = 0) -> np.ndarray:
-        return self._map_rows(_label, X, n_slots)
+    def _labels(self, X: sources.Rows, dtype: Any = None) -> Any:
+        mixture, rows = self._pass(X)
+        return rows.map(_of_logits, mixture, _label, dtype=dtype)
 
     def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> np.ndarray:
         """Fit, and return each row's most likely component."""
@@ -125,62 +135,59 @@ class MixtureEstimator(DensityMixin, BaseEstimator):
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """The probability of each component for each row, ``[rows, k]``."""
-        probabilities = self._map_rows(distribution.posterior, self._validated(X))
-        return np.ascontiguousarray(probabilities[:, : len(self.weights_)])
+        mixture, rows = self._pass(self._validated(X))
+        shares, k = rows.map(_of_logits, mixture, distribution.posterior), len(self.weights_)
+        return shares if shares.shape[1] == k else shares[:, :k].copy()
 
     def score_samples(self, X: Any) -> np.ndarray:
         """The log-density of each row."""
+        mixture, rows = self._pass(self._validated(X))
+        return rows.map(_densities, (mixture, np.log(rows.frame.scale).astype(mixture.means.dtype)))
+
+    def _summary(self, X: Any, sample_weight: Any) -> criteria.Summary:
         X = self._validated(X)
-        return self._map_rows(distribution.log_density, X) - self._log_volumes(X)
+        weights = sources.validate_weights(sample_weight, len(X))
+        mixture, rows = self._pass(X)
+        shares = weights if sample_weight is None else weights / weights.max()
+        ((scores, gaps, total),) = rows.sum(_totals, [mixture], shares)
+        likelihood = (scores[0] - (total - gaps) @ np.log(rows.frame.scale)) / total
+        sizes = (weights.sum(), len(self.weights_), self._n_parameters())
+        return criteria.Summary(*map(np.float64, (likelihood, scores[1] / total, *sizes)))
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """The weighted mean log-density of the rows."""
-        densities = self.score_samples(X)
-        weights = tables.validate_weights(sample_weight, len(densities))
-        return float(np.average(densities[weights > 0], weights=weights[weights > 0]))
-
-    def impute(self, X: Any) -> np.ndarray:
-        """A copy of ``X`` in which each NaN is its expected value, given the rest of its row."""
-        X = self._validated(X).astype(np.float64)
-        gaps = np.isnan(X)
-        if len(gappy := np.flatnonzero(gaps.any(axis=1))):
-            mixture, origin, scale = self._standardised()
-            filled = tables.map_chunks(
-                lambda rows: distribution.filled(mixture, rows, ~np.isnan(rows)),
-                X[gappy],
-                origin,
-                scale,
-            )
-            X[gaps] = (filled * scale + origin)[gaps[gappy]]
-        return X
-
-    def _criterion(self, criterion: criteria.Criterion, X: Any, sample_weight: Any) -> float:
-        X = self._validated(X)
-        weights = tables.validate_weights(sample_weight, len(X))
-        X, weights = tables.drop_weightless(weights, X, weights)
-        scores = self._map_rows(_density_and_uncertainty, X)
-        scores[:, 0] -= self._log_volumes(X)
-        sizes = (weights.sum(), len(self.weights_), self._n_parameters())
-        fields = (*np.average(scores, 0, weights), *sizes)
-        return float(criterion(criteria.Summary(*map(np.float64, fields))))
+        return float(self._summary(X, sample_weight).log_likelihood)
 
     def bic(self, X: Any, sample_weight: Any = None) -> float:
         """The Bayesian information criterion on ``X``. Lower is better."""
-        return self._criterion(criteria.bic, X, sample_weight)
+        return float(criteria.bic(self._summary(X, sample_weight)))
 
     def aic(self, X: Any, sample_weight: Any = None) -> float:
         """Akaike's information criterion on ``X``. Lower is better."""
-        return self._criterion(criteria.aic, X, sample_weight)
+        return float(criteria.aic(self._summary(X, sample_weight)))
 
     def icl(self, X: Any, sample_weight: Any = None) -> float:
         """The integrated completed likelihood on ``X``, on BIC's scale. Lower is better."""
-        return self._criterion(criteria.icl, X, sample_weight)
+        return float(criteria.icl(self._summary(X, sample_weight)))
+
+    def impute(self, X: Any) -> np.ndarray:
+        """A copy of ``X`` in which each NaN is its expected value, given the rest of its row."""
+        X = self._validated(X)
+        mixture, rows = self._pass(X)
+        filled = rows.map(_fills, mixture)
+        origin, scale = (part[None].astype(filled.dtype) for part in rows.frame)
+        if isinstance(X, jax.Array):
+            return jnp.where(jnp.isnan(X), filled * scale + origin, X)  # type: ignore[return-value]
+        for at, piece in sources.pieces(X):
+            filled[at] = np.where(np.isnan(piece), filled[at] * scale + origin, piece)
+        return filled
 
     def sample(self, n_samples: int = 1) -> tuple[np.ndarray, np.ndarray]:
         """Draw rows from the mixture, and return them with their components."""
-        check_is_fitted(self)
+        mixture, frame = self._standardised()
         n_samples = inputs.check_count("n_samples", n_samples)
-        mixture, origin, scale = self._standardised()
+        n_bytes = 24 * n_samples * (len(frame.scale) + 1)
+        memory.check(n_bytes, f"{n_samples:,} rows", "Draw fewer at a time.")
         key = tables.make_key(self.random_state)
         rows, labels = distribution.sample_with_labels(key, mixture, n_samples)
-        return np.asarray(rows) * scale + origin, np.asarray(labels, np.int64)
+        return np.asarray(rows) * frame.scale + frame.origin, np.asarray(labels, np.int64)

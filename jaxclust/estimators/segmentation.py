@@ -4,18 +4,49 @@ from typing import Any, Self
 
 import jax
 import numpy as np
-from sklearn.base import BaseEstimator, ClassifierMixin, TransformerMixin
+from sklearn.base import ClassifierMixin, TransformerMixin
 from sklearn.utils import compute_sample_weight
 from sklearn.utils.validation import _check_feature_names_in, check_is_fitted
 
-from jaxclust import directed
-from jaxclust.core import inputs
+from jaxclust import directed, disparity
+from jaxclust.core import devices, inputs, tiling
 from jaxclust.directed import regions, subsets
 from jaxclust.disparity import Disparity
-from jaxclust.estimators import clusterers, labels, tables
+from jaxclust.estimators import clusterers, frames, labels, samples, sources, tables
+from jaxclust.estimators.base import TableEstimator
+from jaxclust.estimators.chunks import Pass
+
+_SAMPLE_ROWS = 2**18
+_FEW_ROWS = 2**16
 
 
-class DirectedSegmentation(ClassifierMixin, TransformerMixin, BaseEstimator):
+def _own(found: regions.Regions, X: jax.Array, *_: None) -> jax.Array:
+    return regions.locate(found, X)[0]
+
+
+def _features(found: regions.Regions, X: jax.Array, _: None, __: None, kind: str) -> jax.Array:
+    own, membership = regions.locate(found, X)
+    columns = jax.nn.one_hot(own, found.used.shape[1], dtype=X.dtype)
+    return columns * membership[:, None] if kind == "membership" else columns
+
+
+def _ranges(X: Any, own: Any, k: int) -> np.ndarray:
+    """The least and the largest value of regions 0 to ``k - 1``, as ``[k, d, 2]``."""
+    if isinstance(X, jax.Array):
+        ends = [extreme(X, own, k) for extreme in (jax.ops.segment_min, jax.ops.segment_max)]
+        return np.stack(devices.to_host(ends), axis=-1).astype(np.float64)
+    ranges = np.tile([np.inf, -np.inf], (k + 1, X.shape[1], 1))
+    for at, piece in sources.pieces(X):
+        order = np.argsort(own[at].astype(np.uint16), kind="stable")
+        seen = np.flatnonzero(np.bincount(own[at]))
+        columns, starts = piece.T.take(order, axis=1), np.searchsorted(own[at][order], seen)
+        for end, extreme in enumerate((np.minimum, np.maximum)):
+            found = extreme.reduceat(columns, starts, axis=1).T
+            ranges[seen, :, end] = extreme(ranges[seen, :, end], found)
+    return ranges[:k]
+
+
+class DirectedSegmentation(ClassifierMixin, TransformerMixin, TableEstimator):
     """A few rows whose Voronoi regions separate the classes (Kadous, 2002).
 
     Columns are divided by their standard deviations, and each row belongs to its nearest centroid,
@@ -38,6 +69,7 @@ class DirectedSegmentation(ClassifierMixin, TransformerMixin, BaseEstimator):
             accelerator.
         max_generations: The genetic search ends after this many generations,
         patience: or after this many without progress.
+        mesh: Devices that share the rows, or the candidates if its axis is named so.
 
     Attributes:
         n_regions_: The number of regions. None of them is empty.
@@ -48,6 +80,7 @@ class DirectedSegmentation(ClassifierMixin, TransformerMixin, BaseEstimator):
         classes_: The labels, in the order of the table's columns.
         scale_: Each column's standard deviation, or infinity for a constant column.
         ranges_: The least and the largest training value, as ``[regions, d, 2]``.
+        frame_: The origin and the unit of each column, in which distances are measured.
 
     Example:
         >>> from jaxclust import DirectedSegmentation
@@ -56,6 +89,8 @@ class DirectedSegmentation(ClassifierMixin, TransformerMixin, BaseEstimator):
         >>> model.n_regions_, model.predict([[0.0], [20.0]]).tolist()
         (2, ['low', 'high'])
     """
+
+    _needed = ("centroids_", "scale_", "frame_", "table_", "classes_")
 
     def __init__(
         self,
@@ -72,6 +107,7 @@ class DirectedSegmentation(ClassifierMixin, TransformerMixin, BaseEstimator):
         population_size: int | None = None,
         max_generations: int = directed.segmentation.MAX_GENERATIONS,
         patience: int = directed.segmentation.PATIENCE,
+        mesh: Any = None,
     ) -> None:
         self.min_regions = min_regions
         self.max_regions = max_regions
@@ -85,59 +121,92 @@ class DirectedSegmentation(ClassifierMixin, TransformerMixin, BaseEstimator):
         self.population_size = population_size
         self.max_generations = max_generations
         self.patience = patience
+        self.mesh = mesh
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "table_")
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Search for the regions. ``X`` is ``[rows, columns]``, and ``y`` a label for each row."""
         least = inputs.check_count("min_regions", self.min_regions, 2)
         most = inputs.check_count("max_regions", self.max_regions, least)
         inputs.check_choice("features", self.features, ("presence", "membership"))
-        X = tables.validate(self, X, reset=True)
+        X = sources.for_fitting(self, X)
         self.classes_, codes = labels.encode(y, len(X))
-        weights = tables.validate_weights(sample_weight, len(X))
+        weights = sources.validate_weights(sample_weight, len(X))
         if self.class_weight is not None:
             weights = weights * self._class_weights(codes, weights)[codes]
         is_weighted = sample_weight is not None or self.class_weight is not None
-        kept = np.flatnonzero(weights)
-        X, codes, weights = tables.drop_weightless(weights, X, codes, weights)
-        labels.check_several(codes)
-        if (n_distinct := tables.count_distinct(X, least)) < least:
+        labels.check_several(codes[weights > 0] if is_weighted else codes)
+        if (n_distinct := sources.count_distinct(X, weights, least)) < least:
             raise ValueError(f"X has {n_distinct} distinct rows, fewer than min_regions={least}.")
 
-        table = tables.for_fitting(X, weights, by_column=True)
-        search, size = self.search, len(table.X)
-        if search == "exhaustive":
+        key, is_streamed = (
+            tables.make_key(self.random_state, self._mesh_for(X)),
+            sources.is_streamed(X),
+        )
+        if is_streamed:
+            # Each class has an equal claim to half of the sample.
+            totals = np.bincount(codes, weights)
+            appeal = (1 + totals.mean() / np.where(totals > 0, totals, np.inf))[codes]
+            size = samples.size_for(X, _SAMPLE_ROWS, 64 * most)
+            kept, amounts = samples.by_weight(key, weights * appeal, size)
+            amounts /= appeal[kept]
+        else:
+            kept = np.flatnonzero(weights)
+            amounts = weights if len(kept) == len(X) else weights[kept]
+        some = X if len(kept) == len(X) and not is_streamed else sources.take(X, kept)
+        rows = self._search(key, some, codes[kept], amounts, is_weighted or is_streamed)
+        self.indices_ = np.where(rows >= 0, kept[rows], -1)
+        self._count(X, codes, weights if is_weighted else None)
+        if is_streamed:
+            table = jax.numpy.asarray(self.table_[None], float)
+            self.score_ = float(disparity.resolve(self.disparity)(table)[0])
+        return self
+
+    def _search(
+        self, key: jax.Array, X: Any, codes: np.ndarray, weights: np.ndarray, is_weighted: bool
+    ) -> np.ndarray:
+        """Set the centroids from rows that are in memory, and return which rows they are."""
+        least, most, mesh = self.min_regions, self.max_regions, self._mesh_for(X)
+        table = tables.for_fitting(X, weights, tables.OWN_SCALES, mesh=mesh)
+        search, size, (origin, scale) = self.search, len(table.X), table.frame
+        if isinstance(search, str) and search == "exhaustive":
             subsets.check_exhaustive(size := len(X), least, most)
         elif not isinstance(search, str):
-            centres = clusterers.centres(search, X, weights, least, most, self.random_state)
-            search = (centres - table.origin) / table.scale
-        found = jax.device_get(
-            directed.search(
-                tables.make_key(self.random_state),
-                table.X[:size],
-                np.pad(codes, (0, size - len(X)), constant_values=-1),
-                n_classes=len(self.classes_),
-                min_regions=least,
-                max_regions=most,
-                disparity=self.disparity,
-                search=search,
-                weights=table.weights[:size] if is_weighted else None,
-                refine=self.refine,
-                n_trials=self.n_trials,
-                population_size=self.population_size,
-                max_generations=self.max_generations,
-                patience=self.patience,
-                is_padded=True,
-            )
+            rows = devices.to_host(X)
+            search = clusterers.centres(search, rows, weights, least, most, self.random_state)
+            search = (search - origin) / scale
+        found = directed.search(
+            key,
+            table.X[:size],
+            np.pad(codes, (0, size - len(X)), constant_values=-1),
+            n_classes=len(self.classes_),
+            min_regions=least,
+            max_regions=most,
+            disparity=self.disparity,
+            search=search,
+            weights=table.weights[:size] if is_weighted else None,
+            refine=self.refine,
+            n_trials=self.n_trials,
+            population_size=self.population_size,
+            max_generations=self.max_generations,
+            patience=self.patience,
+            is_padded=True,
+            mesh=mesh,
         )
+        found = devices.to_host(found)
         if np.isnan(found.score):
             raise ValueError(
                 f"No candidate had min_regions={least} regions with rows in them, and a disparity "
                 "that is a number. If nearly all rows are alike, drop the repeats and weight them."
             )
-        self._describe(found, table, X, codes, weights if is_weighted else None)
-        rows = found.indices[: self.n_regions_]
-        self.indices_ = np.where(rows >= 0, kept[rows], -1)
-        return self
+        self.n_regions_, self.score_ = int(found.n_regions), float(found.score)
+        self.frame_, self.scale_ = np.array(table.frame), found.scale * scale
+        rows = np.asarray(found.indices[: self.n_regions_])
+        moved = found.centroids[: self.n_regions_] * scale + origin
+        self.centroids_ = devices.to_host(X[rows]).astype(np.float64) if rows[0] >= 0 else moved
+        return rows
 
     def _class_weights(self, codes: np.ndarray, weights: np.ndarray) -> np.ndarray:
         if self.class_weight != "balanced":
@@ -146,58 +215,44 @@ class DirectedSegmentation(ClassifierMixin, TransformerMixin, BaseEstimator):
         totals = np.bincount(codes, weights)
         return totals.sum() / np.count_nonzero(totals) / np.where(totals > 0, totals, 1)
 
-    def _describe(
-        self,
-        found: directed.Segmentation,
-        table: tables.Padded,
-        X: np.ndarray,
-        codes: np.ndarray,
-        weights: np.ndarray | None,
-    ) -> None:
-        """Set the attributes, in float64 and in the user's units."""
-        k, n_classes = int(found.n_regions), len(self.classes_)
-        used = np.arange(len(found.centroids)) < k
-        self._regions = regions.Regions._make([found.centroids[None], used[None], found.scale])
-        self._frame = (table.origin, table.scale)
-        self.n_regions_, self.score_ = k, float(found.score)
-        rows = found.indices[:k]
-        self.scale_ = found.scale * table.scale
-        moved = found.centroids[:k] * table.scale + table.origin
-        self.centroids_ = X[rows].astype(np.float64) if rows[0] >= 0 else moved
-        own = self._locate(X)[0]
+    def _count(self, X: sources.Rows, codes: np.ndarray, weights: np.ndarray | None) -> None:
+        """Set what describes the regions, from all rows and by the rule that ``apply`` uses."""
+        k, n_classes = self.n_regions_, len(self.classes_)
+        own = devices.to_host(self._map(X, _own, dtype=np.int32))
         self.table_ = np.bincount(own * n_classes + codes, weights, k * n_classes).reshape(k, -1)
-        order = np.argsort(own.astype(np.uint8), kind="stable")
-        columns, starts = X.T.take(order, axis=1), np.searchsorted(own[order], np.arange(k))
-        ends = [extreme.reduceat(columns, starts, axis=1) for extreme in (np.minimum, np.maximum)]
-        self.ranges_ = np.array(ends, np.float64).T
+        self.ranges_ = _ranges(X, own if weights is None else np.where(weights > 0, own, k), k)
 
-    def _locate(self, X: np.ndarray, with_membership: bool = False) -> tuple[np.ndarray, ...]:
-        def locate(rows: np.ndarray) -> Any:
-            return regions.locate(self._regions, rows, with_membership)
-
-        return tables.map_chunks(locate, X, *self._frame)
+    def _map(self, X: sources.Rows, kernel: Any, *options: Any, **result: Any) -> Any:
+        frame, k = frames.Frame(*self.frame_), len(self.centroids_)
+        # Unused slots let segmentations of different sizes share a compiled program.
+        used = np.arange(tiling.round_up(k, 8 if len(X) <= _FEW_ROWS else 1)) < k
+        centroids = frames.pad(self.centroids_, frame, len(used))
+        scale = (self.scale_ / frame.scale).astype(centroids.dtype)
+        found = regions.Regions._make([centroids[None], used[None], scale])
+        return Pass(X, frame, mesh=self._mesh_for(X)).map(kernel, found, *options, **result)
 
     def apply(self, X: Any) -> np.ndarray:
         """Each row's region."""
-        return self._locate(tables.validate(self, X, reset=False))[0]
+        return self._map(sources.validate(self, X, reset=False), _own)
 
     def transform(self, X: Any) -> np.ndarray:
         """A column for each region, which is 0 except in the row's own. See ``features``."""
-        X = tables.validate(self, X, reset=False)
-        own, *membership = self._locate(X, self.features == "membership")
-        columns = np.zeros((len(X), self.n_regions_))
-        columns[np.arange(len(X)), own] = membership[0] if membership else 1
-        return columns
+        columns = self._map(sources.validate(self, X, reset=False), _features, self.features)
+        return columns[:, : len(self.centroids_)]
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """The class mix of each row's region."""
         own = self.apply(X)
-        return (self.table_ / self.table_.sum(axis=1, keepdims=True)).take(own, axis=0)
+        mixes = self.table_ / self.table_.sum(axis=1, keepdims=True)
+        return own.__array_namespace__().asarray(mixes).take(own, axis=0)
 
     def predict(self, X: Any) -> np.ndarray:
         """The most common class in each row's region."""
         own = self.apply(X)
-        return self.classes_[self.table_.argmax(axis=1)][own]
+        winners = self.classes_[self.table_.argmax(axis=1)]
+        if winners.dtype.kind in "iub" and np.array_equal(winners, winners.astype(np.int32)):
+            return own.__array_namespace__().asarray(winners).take(own)
+        return winners[devices.to_host(own)]
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
         """``region_0``, ``region_1`` and so on."""

@@ -1,14 +1,22 @@
 """Between scikit-learn's shapes for a mixture's parameters and the package's own."""
 
+import math
 from typing import Any
 
 import numpy as np
 
+from jaxclust.core import memory
 from jaxclust.mixture import models
 
 
 def _public_shape(name: str, k: int, d: int) -> tuple[int, ...]:
     return {"tied": (d, d), "diag": (k, d), "spherical": (k,)}.get(name, (k, d, d))
+
+
+def check_memory(name: str, k: int, d: int) -> None:
+    """Refuse a model whose covariances and precisions the host could not hold."""
+    work, remedy = f"{k} {name} covariances on {d:,} columns", "Use covariance_type='diag'."
+    memory.check(48 * math.prod(_public_shape(name, k, d)), work, remedy, on_host=True)
 
 
 def to_public(covariances: np.ndarray, name: str) -> np.ndarray:

@@ -1,84 +1,48 @@
-"""From a user's table to arrays that are ready for the device, and back."""
+"""From rows that fit in memory to a padded table on which a compiled search can run."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
-from sklearn.base import BaseEstimator
+from jax import Array
+from jax.experimental import multihost_utils
 from sklearn.utils import check_random_state
-from sklearn.utils.validation import check_is_fitted, validate_data
 
-from jaxclust.core import inputs
+from jaxclust.core import devices, tiling
+from jaxclust.core.programs import compiled
+from jaxclust.estimators import frames
+from jaxclust.estimators.frames import Frame
+from jaxclust.mixture import models
 
+ONE_SCALE, OWN_SCALES = 1.0, math.inf
+# Columns keep their relative sizes up to a ratio that float32 can square.
+_MOST_RATIO = 2.0**24
 _SMALL_BUCKETS = (2**10, 2**13, 2**16)
 _MEDIAN_ROWS = 256
-_PIECE_CELLS = 2**15
-_CHUNK_CELLS = 2**20
+_FARTHEST = 1e14
 
 
 class Padded(NamedTuple):
-    """A table for the device, padded with weight 0. The user's is ``X * scale + origin``.
+    """A table in a frame, padded with weight 0.
 
     Attributes:
         observed: False in each missing cell, or None if there is none.
         log_volume: What a mean log-density loses on the way back to the user's units.
     """
 
-    X: np.ndarray
+    X: Any
     weights: np.ndarray
-    observed: np.ndarray | None
-    origin: np.ndarray
-    scale: Any
+    observed: Any
+    frame: Frame
     log_volume: float
 
 
-def validate(
-    estimator: BaseEstimator, X: Any, *, reset: bool, allow_gaps: bool = False
-) -> np.ndarray:
-    """Return ``X`` as an array of finite numbers or gaps, and record or check its columns."""
-    if not reset:
-        check_is_fitted(estimator)
-    try:
-        X = validate_data(estimator, X, reset=reset, dtype="numeric", ensure_all_finite=False)
-        X = X if X.dtype.kind in "fiu" else X.astype(np.float64)
-    except ValueError as error:
-        if "string" in str(error):
-            raise ValueError(f"X holds text, and only numbers can be clustered: {error}") from None
-        if "Found array with 0" in str(error):
-            raise ValueError(f"X is empty. {error}") from None
-        raise
-    inputs.check_finite(X, allow_gaps)
-    return X
-
-
-def has_gaps(X: np.ndarray) -> bool:
-    """Whether any cell is NaN."""
-    return bool(np.isnan(X.min()))
-
-
-def validate_weights(
-    sample_weight: Any, n_rows: int, least: int = 0, needed_for: str = ""
-) -> np.ndarray:
-    """One float64 weight for each row, of which at least ``least`` are above 0."""
-    weights = np.ones(n_rows)
-    if sample_weight is not None:
-        weights = inputs.check_weights(np.asarray(sample_weight), n_rows, "sample_weight")
-    if (n_present := np.count_nonzero(weights > 0)) < least:
-        raise ValueError(
-            f"X has {n_present} rows (n_samples={n_present}), fewer than {needed_for}={least}."
-        )
-    return weights
-
-
-def drop_weightless(weights: np.ndarray, *arrays: np.ndarray) -> tuple[np.ndarray, ...]:
-    """The arrays without the rows of weight 0."""
-    return arrays if weights.min() > 0 else tuple(array[weights > 0] for array in arrays)
-
-
-def device_dtype() -> np.dtype:
-    """float32, or float64 where the user has enabled it in JAX."""
-    return np.dtype(jax.dtypes.canonicalize_dtype(float))
+def ratio_for(names: Sequence[str]) -> float:
+    """The ``most_ratio`` for mixtures of these models."""
+    return ONE_SCALE if models.are_round(names) else _MOST_RATIO
 
 
 def bucket(n_rows: int, wide: bool = True) -> int:
@@ -87,118 +51,94 @@ def bucket(n_rows: int, wide: bool = True) -> int:
     return next((size for size in sizes if n_rows <= size), 1 << (n_rows - 1).bit_length())
 
 
-def round_frame(origin: np.ndarray, spread: Any) -> tuple[np.ndarray, Any]:
-    """A power of two near ``spread``, and a nearby origin on a coarse grid: both round little."""
-    scale = np.ldexp(1.0, np.frexp(spread)[1])
-    return np.round(origin / scale * 16) * (scale / 16), scale
-
-
-def _aligned_zeros(shape: tuple[int, int]) -> np.ndarray:
-    """JAX uses a CPU array without copying it, if it starts at a multiple of 64 bytes."""
-    flat = np.zeros(shape[0] * shape[1] + 16, device_dtype())
-    return flat[-flat.ctypes.data % 64 // flat.itemsize :][: len(flat) - 16].reshape(shape)
-
-
-def pad(X: np.ndarray, origin: np.ndarray, scale: Any, n_rows: int) -> np.ndarray:
-    """``(X - origin) / scale``, rounded once to the device's type, and padded with zeros."""
-    padded, d = _aligned_zeros((n_rows, X.shape[1])), X.shape[1]
-    frame = np.stack(np.broadcast_arrays(origin, 1 / scale))
-    with np.errstate(over="ignore"):
-        if X.dtype == padded.dtype and np.array_equal(frame, frame.astype(X.dtype)):
-            frame = frame.astype(X.dtype)
-    # NumPy is slow along a short last axis, so rows go side by side in pieces that fit the cache.
-    step = min(max(_PIECE_CELLS // d, 1), len(X))
-    origins, factors = np.tile(frame, step)
-    for start in range(0, len(X), step):
-        piece = X[start : start + step].ravel()
-        out = padded.ravel()[start * d :][: len(piece)]
-        np.multiply(piece - origins[: len(piece)], factors[: len(piece)], out, casting="same_kind")
-    return padded
-
-
-def _typical(X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each column's median and spread, from a few rows where those tell enough."""
-    some = np.sort(X[:: -(-len(X) // _MEDIAN_ROWS)], axis=0).astype(np.float64)
-    counts = np.sum(~np.isnan(some), axis=0)
-    origin = some[counts // 2, np.arange(X.shape[1])]
-    spread = np.fmax.reduce(np.abs(some - origin), axis=0)
-    for j in np.flatnonzero(~(spread > 0)):
-        low, high = (float(extreme.reduce(X[:, j])) for extreme in (np.fmin, np.fmax))
-        if np.isnan(low):
-            raise ValueError(f"Column {j} of X has no value: it is NaN in every row.")
-        origin[j], spread[j] = origin[j] if counts[j] else low, high - low
+def _typical(X: Any, present: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+    """Each column's median and usual distance from it, from a few rows where those tell enough."""
+    rows = np.arange(len(X)) if present is None else present
+    some = devices.to_host(X[rows[:: -(-len(rows) // _MEDIAN_ROWS)]]).astype(np.float64)
+    columns, counts = np.arange(X.shape[1]), np.sum(~np.isnan(some), axis=0)
+    origin = np.sort(some, axis=0)[counts // 2, columns]
+    distances = np.sort(np.abs(some - origin), axis=0)
+    middles = (np.sum(distances == 0, axis=0) + counts - 1) // 2
+    spread = distances[middles, columns]
+    if len(doubtful := np.flatnonzero(~(spread > 0))):
+        cells, xp = X[:, doubtful][rows], X.__array_namespace__()
+        is_gap = xp.isnan(cells)
+        low, high = (
+            devices.to_host(extreme(xp.where(is_gap, far, cells), axis=0)).astype(np.float64)
+            for extreme, far in ((xp.min, np.inf), (xp.max, -np.inf))
+        )
+        if np.isinf(low).any():
+            column = doubtful[np.argmax(low)]
+            raise ValueError(f"Column {column} of X has no value: it is NaN in every row.")
+        origin[doubtful] = np.where(counts[doubtful] > 0, origin[doubtful], low)
+        spread[doubtful] = high - low
     return origin, spread
 
 
+@compiled("n_rows")
+def _pad_on_device(X: Array, weights: Array, packed: Array, n_rows: int) -> Array:
+    return tiling.pad(jnp.where(weights[:, None] > 0, frames.enter(X, packed), 0), n_rows)
+
+
+def _check_reach(padded: Any, X: Any) -> bool:
+    """Refuse a cell that float32 cannot square. Returns whether there are gaps."""
+    low, high = float(padded.min()), float(padded.max())
+    if not max(-low, high) < _FARTHEST and (is_far := abs(padded) >= _FARTHEST).any():
+        row, column = np.argwhere(devices.to_host(is_far))[0]
+        raise ValueError(
+            f"X holds {float(X[row, column]):g} in column {column}, over {_FARTHEST:g} times as "
+            "far out as most rows are. If it stands for a missing value, use NaN or drop its row."
+        )
+    return math.isnan(low)
+
+
 def for_fitting(
-    X: np.ndarray,
+    X: Any,
     weights: np.ndarray,
+    most_ratio: float = ONE_SCALE,
     *,
-    by_column: bool = False,
     wide: bool = True,
     centre: bool = True,
+    mesh: Any = None,
 ) -> Padded:
-    """Drop rows of weight 0, and move the rest to where the cast loses least.
+    """Move the rows to where the cast loses least. On the host, those of weight 0 are dropped.
 
-    The scale is a power of two, which rounds nothing, and with ``by_column`` one for each column.
+    Scales are powers of two, which round nothing. A column gets one of its own if it is more than
+    ``most_ratio`` times narrower than the widest.
     """
-    X, weights = drop_weightless(weights, X, weights)
-    d, n_rows = X.shape[1], bucket(len(X), wide)
-    origin, spread = _typical(X) if centre else (np.zeros(d), np.zeros(d))
-    scale = round_frame(origin, spread if by_column else spread.max())[1]
-    padded_weights = np.zeros(n_rows, device_dtype())
+    present = None if weights.min() > 0 else np.flatnonzero(weights)
+    if present is not None and not isinstance(X, jax.Array):
+        X, weights, present = X[present], weights[present], None
+    d, mesh = X.shape[1], mesh or devices.mesh_of(X)
+    n_rows = bucket(len(X), wide) if mesh is None else tiling.round_up(len(X), mesh.size)
+    origin, spread = _typical(X, present) if centre else (np.zeros(d), np.zeros(d))
+    spread = np.where(spread > 0, spread, spread.max() or 1)
+    spread = spread if most_ratio == OWN_SCALES else np.minimum(spread.max(), spread * most_ratio)
+    frame = Frame(
+        origin, Frame.near(origin, spread.max() if most_ratio == ONE_SCALE else spread).scale
+    )
+    padded_weights = np.zeros(n_rows, frames.device_dtype())
     padded_weights[: len(X)] = weights
-    padded = pad(X, origin, scale, n_rows)
-    observed = ~np.isnan(padded) if has_gaps(padded[: len(X)]) else None
-    shares = np.ones(d) if observed is None else np.average(observed[: len(X)], 0, weights)
-    return Padded(
-        padded, padded_weights, observed, origin, scale, float(np.sum(shares * np.log(scale)))
-    )
+    if isinstance(X, jax.Array):
+        padded: Any = _pad_on_device(X, padded_weights[: len(X)], frame.packed(), n_rows)
+    else:
+        padded = frames.pad(X, frame, n_rows)
+    observed, shares = None, np.ones(d)
+    if _check_reach(padded, X):
+        observed = padded == padded
+        amounts = (padded_weights / weights.sum()).astype(padded.dtype)[:, None]
+        shares = devices.to_host((observed.astype(padded.dtype) * amounts).sum(0, dtype=float))
+    return Padded(padded, padded_weights, observed, frame, float(shares @ np.log(frame.scale)))
 
 
-def to_users(mixture: Any, table: Padded) -> tuple[np.ndarray, ...]:
-    """A fitted mixture's parts, in float64 and in the user's units."""
-    weights, means, covariances = (np.array(part, np.float64) for part in mixture)
-    return weights / weights.sum(), means * table.scale + table.origin, covariances * table.scale**2
-
-
-def map_chunks(
-    function: Callable[[np.ndarray], Any],
-    X: np.ndarray,
-    origin: Any,
-    scale: Any,
-    dtype: Any = None,
-    unit: float = 1,
-) -> Any:
-    """Apply a row-wise device function to ``(X - origin) / scale``, in bounded memory.
-
-    The host prepares each chunk while the device works on the one before. Results are multiplied
-    by ``unit``, and have 64 bits unless ``dtype`` says otherwise.
-    """
-    most = int(np.clip(_CHUNK_CELLS >> (X.shape[1] - 1).bit_length(), 2**10, 2**16))
-    size = min(bucket(len(X)), most)
-    pending = function(pad(X[:size], origin, scale, size))
-    results = jax.tree.map(
-        lambda a: np.empty((len(X), *a.shape[1:]), dtype or f"{a.dtype.kind}8"), pending
-    )
-    for start in range(0, len(X), size):
-        done, rest = pending, X[start + size : start + 2 * size]
-        pending = function(pad(rest, origin, scale, size)) if len(rest) else None
-        for whole, part in zip(*map(jax.tree.leaves, (results, done)), strict=True):
-            out = whole[start : start + size]
-            np.multiply(np.asarray(part)[: len(out)], unit, out, dtype=whole.dtype)
-    return results
-
-
-def count_distinct(X: np.ndarray, enough: int) -> int:
-    """The number of distinct rows, or some number from ``enough`` up."""
-    n_rows = 2 * enough
-    while (found := len({row.tobytes() for row in X[:n_rows] + 0})) < enough and n_rows < len(X):
-        n_rows *= 8
-    return found
-
-
-def make_key(random_state: Any) -> jax.Array:
+def make_key(random_state: Any, mesh: Any = None) -> Array:
     """A JAX key from None, an int or a NumPy ``RandomState``, as scikit-learn reads them."""
     bits = check_random_state(random_state).randint(2**32, size=2, dtype=np.uint32)
+    if mesh is not None and devices.as_mesh(mesh).is_multi_process:
+        bits = multihost_utils.broadcast_one_to_all(bits)
+    return as_key(bits)
+
+
+def as_key(bits: Any) -> Array:
+    """The key that two 32-bit numbers stand for."""
     return jax.random.wrap_key_data(bits, impl="threefry2x32")

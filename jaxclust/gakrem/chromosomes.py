@@ -5,11 +5,12 @@ from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
+from jax.sharding import Mesh
 from jaxtyping import Float, Int
 
 from jaxclust.core import inputs, tiling
 from jaxclust.core.frame import standardise
-from jaxclust.core.programs import compiled
+from jaxclust.core.programs import searching
 from jaxclust.core.sampling import Draws, below
 from jaxclust.core.tiling import Rows
 from jaxclust.gakrem import criteria, scoring
@@ -58,6 +59,7 @@ def evaluate(
     weights: Any = None,
     kmeans_steps: int = starts.KMEANS_STEPS,
     tile_bytes: int | None = None,
+    mesh: Mesh | None = None,
 ) -> Evaluation:
     """Score chromosomes as Nguyen and Cios (2008) do: k-means, five EM steps, extrapolation.
 
@@ -69,6 +71,7 @@ def evaluate(
         weights: One weight for each row.
         kmeans_steps: The Lloyd steps before EM.
         tile_bytes: The working memory for one tile. The default suits the device.
+        mesh: Devices that share the rows, or the candidates if its axis is named so.
 
     Example:
         >>> from jaxclust import datasets, gakrem
@@ -80,11 +83,15 @@ def evaluate(
     X = inputs.as_table(X)
     chromosomes = inputs.as_row_indices("chromosomes", chromosomes, len(X))
     steps = inputs.check_count("kmeans_steps", kmeans_steps, 0)
+    # Each chromosome keeps only its result, which is a sixth of what a fit holds.
+    models.check_memory([name], -(-len(chromosomes) // 6), chromosomes.shape[1], X.shape[1])
     weights = inputs.as_weights(weights, X)
-    return _evaluate(X, chromosomes, weights, name, criteria.resolve(criterion), steps, tile_bytes)
+    return _evaluate(
+        X, chromosomes, weights, name, criteria.resolve(criterion), steps, tile_bytes, mesh=mesh
+    )
 
 
-@compiled("name", "criterion", "n_steps", "tile_bytes")
+@searching("name", "criterion", "n_steps", "tile_bytes")
 def _evaluate(
     X: Array,
     chromosomes: Array,
@@ -94,9 +101,9 @@ def _evaluate(
     n_steps: int,
     tile_bytes: int | None,
 ) -> Evaluation:
-    table = standardise(X, weights)
-    limits = guard.measure(table)
+    table = standardise(X, weights, one_scale=models.are_round([name]))
     is_diagonal = models.axis_aligned([name])
+    limits = guard.measure(table, is_diagonal)
     plan = expectation.plan(X.shape, chromosomes.shape, is_diagonal, tile_bytes=tile_bytes)
     rows = tiling.tile((table.values, table.weights), plan.tile_rows)
 

@@ -18,9 +18,9 @@ from jaxclust.gakrem.scoring import Record
 from jaxclust.kmeans import seeding
 from jaxclust.mixture import starts, trial
 from jaxclust.mixture.models import MODELS
-from jaxclust.mixture.parameters import Mixture
+from jaxclust.mixture.parameters import Mixture, rescale
 
-SEEDING, BREEDING, FINISHING, DONE = range(4)
+SEEDING, BREEDING, FINISHING, DONE, RESCORING = range(5)
 N_SEEDINGS = 2
 _PRESSURE = 0.35
 _PUBLISHED_PRESSURE = 0.15
@@ -221,20 +221,38 @@ def leader(state: State) -> Record:
     return tiling.take(scoring.record(members.trial, members.model), 0)
 
 
+def carry_over(state: State, scale: Array, shift: Array, log_volume: Array) -> State:
+    """Take a search to other rows, on which ``x`` is ``x * scale + shift``.
+
+    ``log_volume`` is what a log-likelihood loses by that. The next generation scores every member.
+    """
+    population = state.evolution.population
+    old = population.members.trial
+    zeros = jnp.zeros_like(old.n_steps)
+    tried = old._replace(moments=rescale(old.moments, scale, shift), n_steps=zeros, n_slips=zeros)
+    population = population._replace(members=population.members._replace(trial=tried))
+    return state._replace(
+        evolution=state.evolution._replace(population=population),
+        phase=jnp.int32(RESCORING),
+        table=jax.tree.map(jnp.zeros_like, state.table),
+        history=state.history._replace(log_likelihood=state.history.log_likelihood - log_volume),
+    )
+
+
 def step(state: State, problem: Problem, settings: Settings, design: Design) -> State:
-    """Run one generation: fresh starts, children, or the convergence of the finalists."""
+    """Run one generation: starts, children, a look at new rows, or the finalists' convergence."""
     before, is_final = state.evolution, state.phase == FINISHING
-    population = before.population
+    population, stays = before.population, is_final | (state.phase == RESCORING)
     key = jax.random.fold_in(problem.key, before.generation)
     make_children = _vary_published if design.published else _vary_inheriting
 
     def vary(_: Population) -> Population:
         children = make_children(population, key, state, problem, settings, design)
         brood = Population(children, jnp.zeros_like(population.costs), population.niches)
-        return tiling.choose(is_final, population, brood)
+        return tiling.choose(stays, population, brood)
 
-    # Finalists replace themselves, so their earlier selves must not compete with them.
-    rivals = population._replace(costs=jnp.where(is_final, jnp.inf, population.costs))
+    # Members that replace themselves must not compete with their earlier selves.
+    rivals = population._replace(costs=jnp.where(stays, jnp.inf, population.costs))
     best = leader(state)
     nudged = best._replace(log_likelihood=best.log_likelihood + _PROGRESS / problem.limits.n_rows)
     progress = racing.score(best, problem, design) - racing.score(nudged, problem, design)

@@ -4,11 +4,12 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jaxtyping import Float
 
-from jaxclust.core import inputs, tiling
+from jaxclust.core import devices, inputs, tiling
 from jaxclust.core.frame import standardise
 from jaxclust.core.race import UNLIMITED
 from jaxclust.gakrem import criteria
@@ -17,7 +18,17 @@ from jaxclust.mixture import expectation, guard, models, starts
 
 MAX_GENERATIONS = 500
 _FEW_MODELS = 4
+_LARGEST_POPULATION = 2048
 _FEW_ROWS = 2**17
+
+
+def _default_population(n_slots: int, n_columns: int, names: Sequence[str]) -> int:
+    if devices.on_cpu():
+        return 16 if len(names) <= _FEW_MODELS else 32
+    # A generation holds a few dozen copies of each member's covariances.
+    numbers = 32 * n_slots * n_columns * (1 if models.axis_aligned(names) else n_columns)
+    affordable = devices.free_bytes() // (16 * numbers)
+    return 1 << min(max(affordable, 32), _LARGEST_POPULATION).bit_length() - 1
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,12 +59,14 @@ class Design:
         inputs.check_choice("algorithm", algorithm, ("inherit", "published"))
         names = models.check_names(covariance_type, n_columns)
         if population_size is None:
-            population_size = (16 if len(names) <= _FEW_MODELS else 32) if tiling.on_cpu() else 256
+            population_size = _default_population(n_slots, n_columns, names)
+        population_size = inputs.check_count("population_size", population_size, 2)
+        models.check_memory(names, 2 * population_size, n_slots, n_columns)
         return cls(
             n_slots,
             names,
             criteria.resolve(criterion),
-            inputs.check_count("population_size", population_size, 2),
+            population_size,
             algorithm == "published",
             inputs.check_count("max_generations", max_generations),
             tile_bytes,
@@ -73,7 +86,7 @@ class Design:
         """The tiles and blocks for a table of this shape."""
         # Small blocks let the race drop losers early; a GPU would rather be full.
         few = 4 if shape[0] < _FEW_ROWS else min(max(64 // self.n_slots, 1), 4)
-        block = min(few, self.population_size) if tiling.on_cpu() else self.population_size
+        block = min(few, self.population_size) if devices.on_cpu() else self.population_size
         return expectation.plan(
             shape,
             (block, self.n_slots),
@@ -105,10 +118,14 @@ class Settings(NamedTuple):
     max_rounds: Any
 
     @classmethod
-    def checked(cls, least: int, most: int, patience: int | None) -> "Settings":
+    def checked(cls, least: Any, most: int, patience: Any) -> "Settings":
         """Make settings from a user's options."""
-        patience = 0 if patience is None else inputs.check_count("patience", patience)
-        return cls(*map(np.int32, (least, most, patience, UNLIMITED)))
+        return cls(
+            inputs.as_count("min_components", least),
+            np.int32(most),
+            np.int32(0) if patience is None else inputs.as_count("patience", patience),
+            np.int32(UNLIMITED),
+        )
 
 
 class Problem(NamedTuple):
@@ -116,7 +133,7 @@ class Problem(NamedTuple):
 
     rows: tiling.Rows
     sample: Float[Array, "sample d"]
-    views: Float[Array, "views d d"]
+    views: Array
     limits: guard.Limits
     origin: Float[Array, " d"]
     scale: Float[Array, " d"]
@@ -126,17 +143,26 @@ class Problem(NamedTuple):
 
 
 def prepare(
-    key: Array, X: Array, weights: Array | None, observed: Array | None, design: Design
+    key: Array,
+    X: Array,
+    weights: Array | None,
+    observed: Array | None,
+    design: Design,
+    seeds_evenly: Any = False,
 ) -> Problem:
-    """Standardise, measure, tile and sample a table. Trailing rows of weight 0 cost no passes."""
-    table = standardise(X, weights, observed)
-    limits = guard.measure(table)
+    """Standardise, measure, tile and sample a table. Trailing rows of weight 0 cost no passes.
+
+    ``seeds_evenly`` is for a sample that gives its most telling rows the least weight.
+    """
+    table = standardise(X, weights, observed, one_scale=models.are_round(design.names))
+    limits = guard.measure(table, design.is_diagonal)
     rows = tiling.tile(
         table.rows,
         design.plan(X.shape, observed is not None).tile_rows,
         tiling.n_used(table.weights),
     )
-    sample, _ = seeding.draw(key, table, 0, design.n_slots)
+    appeal = jnp.where(seeds_evenly, jnp.sign(table.weights), table.weights)
+    sample, _ = seeding.draw(key, table._replace(weights=appeal), 0, design.n_slots)
     views = starts.views(sample, limits.units, design.is_diagonal)
     return Problem(
         rows,

@@ -1,20 +1,24 @@
 """The whole search as one function, and what it reports."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.sharding import Mesh
 from jaxtyping import Float, Int
 
 from jaxclust.core import inputs, tiling
-from jaxclust.core.programs import compiled
+from jaxclust.core.programs import compiled, run_search
 from jaxclust.core.status import Status
 from jaxclust.gakrem import criteria, evolution, racing
 from jaxclust.gakrem.problem import MAX_GENERATIONS, Design, Problem, Settings, prepare
 from jaxclust.gakrem.scoring import Record
+from jaxclust.mixture import gradient
 from jaxclust.mixture.parameters import Mixture, rescale
+from jaxclust.mixture.rule import Rule
 
 
 class Scores(NamedTuple):
@@ -57,7 +61,7 @@ class GakremFit(NamedTuple):
 
 
 def report(state: evolution.State, problem: Problem, design: Design) -> GakremFit:
-    """Describe a search in the user's units."""
+    """Describe a search in the user's units. The components are in no order."""
 
     def scores(records: Record) -> Scores:
         likelihood = records.log_likelihood - problem.log_volume
@@ -69,12 +73,11 @@ def report(state: evolution.State, problem: Problem, design: Design) -> GakremFi
     population = state.evolution.population
     winner = tiling.take(population.members.trial, slice(1))
     mixture = tiling.take(winner.scored.mixture, 0)
-    order = jnp.argsort(jnp.where(mixture.weights > 0, mixture.means[:, 0], jnp.inf))
     status = winner.status(winner.has_converged(racing.final_tolerance(problem)))[0]
     is_lost = jnp.isinf(population.costs[0]) & (status != Status.NOT_FINITE.value)
     best = scores(evolution.leader(state))
     return GakremFit(
-        mixture=rescale(tiling.take(mixture, order), problem.scale, problem.origin),
+        mixture=rescale(mixture, problem.scale, problem.origin),
         n_components=best.n_components,
         model=best.model,
         log_likelihood=best.log_likelihood,
@@ -101,11 +104,13 @@ def fit(
     patience: int | None = None,
     max_generations: int = MAX_GENERATIONS,
     tile_bytes: int | None = None,
+    mesh: Mesh | None = None,
 ) -> GakremFit:
     """Find a Gaussian mixture, its number of components and its covariance type.
 
     This is GAKREM (Nguyen and Cios, 2008) as one compiled loop. ``jaxclust.GAKREM`` drives the same
-    generations from the host, and describes the options.
+    generations from the host, and describes the options. The mixture and its log-likelihood have
+    gradients in ``X`` and ``weights``.
 
     Args:
         key: A JAX random key.
@@ -114,6 +119,7 @@ def fit(
         weights: One weight for each row.
         observed: A mask like ``X`` that is False in the missing cells, which may hold anything.
         tile_bytes: The working memory for one tile. The default suits the device.
+        mesh: Devices that share the rows, or the candidates if its axis is named so.
 
     Example:
         >>> import jax
@@ -123,7 +129,8 @@ def fit(
         >>> int(result.n_components), round(float(result.score), 1)
         (2, 2322.2)
     """
-    least = inputs.check_count("min_components", min_components)
+    is_traced = isinstance(min_components, jax.Array)
+    least = 1 if is_traced else inputs.check_count("min_components", min_components)
     most = inputs.check_count("max_components", max_components, least)
     X, observed = inputs.as_gappy_table(X, observed, least, "min_components")
     design = Design.checked(
@@ -136,8 +143,8 @@ def fit(
         max_generations,
         tile_bytes,
     )
-    settings = Settings.checked(least, most, patience)
-    return _fit(key, X, inputs.as_weights(weights, X), observed, settings, design)
+    settings = Settings.checked(min_components, most, patience)
+    return _fit(key, X, inputs.as_weights(weights, X), observed, settings, design, mesh=mesh)
 
 
 @compiled("design")
@@ -149,10 +156,26 @@ def _fit(
     settings: Settings,
     design: Design,
 ) -> GakremFit:
+    found = run_search(functools.partial(_search, design), key, X, weights, observed, settings)
+    fit = gradient.attach(*found, design.names, X, weights, observed)
+    order = jnp.argsort(jnp.where(fit.mixture.weights > 0, fit.mixture.means[:, 0], jnp.inf))
+    return fit._replace(mixture=tiling.take(fit.mixture, order))
+
+
+def _search(
+    design: Design,
+    key: Array,
+    X: Array,
+    weights: Array | None,
+    observed: Array | None,
+    settings: Settings,
+) -> tuple[GakremFit, gradient.Solution]:
     problem = prepare(key, X, weights, observed, design)
     state = lax.while_loop(
         lambda state: state.phase != evolution.DONE,
         lambda state: evolution.step(state, problem, settings, design),
         evolution.init(X.shape[1], X.dtype, design),
     )
-    return report(state, problem, design)
+    winner = tiling.take(state.evolution.population.members, slice(1))
+    rule = Rule(winner.model[0], problem.scale, problem.limits, None, None)
+    return report(state, problem, design), gradient.Solution.of(winner.trial, rule, problem.origin)

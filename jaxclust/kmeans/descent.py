@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Bool, Float, Int
 
-from jaxclust.core import tiling
+from jaxclust.core import devices, tiling
 from jaxclust.core.arrays import first_least, ratio
 from jaxclust.core.race import race
 from jaxclust.core.tiling import Rows
@@ -46,8 +46,9 @@ def begin(centers: Centers) -> Run:
 
 def unit_length(vectors: Array) -> Array:
     """Scale the last axis to length 1. A zero vector stays zero."""
-    vectors = ratio(vectors, jnp.max(jnp.abs(vectors), axis=-1, keepdims=True))
-    return ratio(vectors, jnp.linalg.norm(vectors, axis=-1, keepdims=True))
+    vectors = ratio(vectors, lax.stop_gradient(jnp.max(jnp.abs(vectors), axis=-1, keepdims=True)))
+    squares = jnp.sum(vectors**2, axis=-1, keepdims=True)
+    return vectors / jnp.sqrt(jnp.where(squares == 0, 1, squares))
 
 
 def assign(centers: Centers, rows: Rows, n_rows: int) -> tuple[Array, Array]:
@@ -134,5 +135,5 @@ def descend(runs: Run, rows: Rows, rules: Rules, bar: Array | float, cosine: boo
         return is_new | (may_go_on & (hoped <= best)), jnp.where(is_new, -jnp.inf, hoped)
 
     n_runs = len(jax.tree.leaves(runs)[0])
-    block = 1 if tiling.on_cpu() else min(n_runs, 16)
+    block = 1 if devices.on_cpu() else min(n_runs, 16)
     return race(runs, lambda some: _advance(some, rows, rules, cosine), review, block)

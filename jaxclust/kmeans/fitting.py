@@ -1,6 +1,7 @@
 """k-means as one function: starts, the search, and the choice of k."""
 
 import dataclasses
+import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -8,21 +9,24 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.sharding import Mesh
 from jaxtyping import Float, Int
 
-from jaxclust.core import inputs, tiling
+from jaxclust.core import devices, inputs, memory, tiling
 from jaxclust.core.arrays import ratio
 from jaxclust.core.frame import Table, standardise
-from jaxclust.core.programs import compiled
+from jaxclust.core.programs import compiled, run_search
 from jaxclust.core.sampling import spread_rows, uniform
 from jaxclust.core.status import Status
 from jaxclust.core.tiling import Rows
-from jaxclust.kmeans import descent, lloyd, relocation, seeding
+from jaxclust.kmeans import descent, gradient, lloyd, relocation, seeding
 from jaxclust.kmeans import quality as qualities
 from jaxclust.kmeans.descent import Rules, Run
 from jaxclust.kmeans.lloyd import Centers
 
 PATIENCE = 4
+TOL = 1e-7
+METRICS = ("euclidean", "cosine")
 _ROUND_STEPS = 16
 
 
@@ -62,8 +66,9 @@ class _Design:
         return max(self.choices)
 
     def tile(self, values: Array, weights: Array, n_rows: Array | None = None) -> Rows:
-        options = {"tile_bytes": self.tile_bytes, "min_tiles": 4}
-        return lloyd.tile(values, weights, self.n_slots, n_rows, **options)
+        return lloyd.tile(
+            values, weights, self.n_slots, n_rows, tile_bytes=self.tile_bytes, min_tiles=4
+        )
 
 
 def check_choices(n_clusters: Any) -> tuple[int, ...]:
@@ -86,15 +91,16 @@ def fit(
     metric: str = "euclidean",
     quality: str | qualities.Quality = "calinski_harabasz",
     max_steps: int = 300,
-    tol: float = 1e-7,
+    tol: float = TOL,
     shift_tol: float = 0.0,
     tile_bytes: int | None = None,
+    mesh: Mesh | None = None,
 ) -> KMeansFit:
     """Minimise the squared distance from each row to its centre.
 
     The best of a batch of starts is improved by moves that take a centre from where it is least
     useful to where the error is highest. Large tables are searched on a weighted sample, and
-    finished on all rows.
+    finished on all rows. The centres and the inertia have gradients in ``X`` and ``weights``.
 
     Args:
         key: A JAX random key.
@@ -113,6 +119,7 @@ def fit(
         tol: A descent has converged once a step saves no more than this share of the inertia,
         shift_tol: or once the centres' squared moves sum to no more than this.
         tile_bytes: The working memory for one tile. The default suits the device.
+        mesh: Devices that share the rows, or the candidates if its axis is named so.
 
     Example:
         >>> import jax
@@ -122,7 +129,7 @@ def fit(
         ([1, 11], 4)
     """
     choices = check_choices(n_clusters)
-    inputs.check_choice("metric", metric, ("euclidean", "cosine"))
+    inputs.check_choice("metric", metric, METRICS)
     X = inputs.as_table(X, max(choices), "n_clusters")
     given = None
     if isinstance(init, str):
@@ -134,7 +141,7 @@ def fit(
                 f"init must have the shape {(*choices, X.shape[1])} of one value of n_clusters by "
                 f"the columns, not {given.shape}."
             )
-    default_starts = 2 if tiling.on_cpu() else 16
+    default_starts = 2 if devices.on_cpu() else 16
     design = _Design(
         choices,
         default_starts if n_init is None else inputs.check_count("n_init", n_init),
@@ -143,10 +150,12 @@ def fit(
         qualities.resolve(quality),
         tile_bytes,
     )
+    n_bytes = 16 * design.n_init * design.n_slots * X.shape[1] + 16 * design.n_slots**2
+    memory.check(n_bytes, f"{design.n_init} starts of {design.n_slots:,} centres", "Use fewer.")
     if patience is None and given is None:
         patience = PATIENCE
     rules = Rules(tol, shift_tol, max_steps, _ROUND_STEPS)
-    return _fit(key, X, inputs.as_weights(weights, X), given, rules, patience, design)
+    return _fit(key, X, inputs.as_weights(weights, X), (given, rules, patience), design, mesh=mesh)
 
 
 def _search_rows(key: Array, table: Table, rows: Rows, design: _Design) -> Rows:
@@ -167,21 +176,27 @@ def _search_rows(key: Array, table: Table, rows: Rows, design: _Design) -> Rows:
 def _starts(key: Array, rows: Rows, design: _Design) -> Float[Array, "starts k columns"]:
     (values, weights), k = rows.untiled(), design.n_slots
     if design.random_starts:
-        races = jax.random.exponential(key, (design.n_init, len(weights)), weights.dtype)
-        return values[lax.top_k(weights[None] / races, k)[1]]
+        # Rows first, so that a row's draws do not depend on the padding after it.
+        races = jax.random.exponential(key, (len(weights), design.n_init), weights.dtype)
+        return values[lax.top_k(weights[None] / races.T, k)[1]]
     numbers = uniform(key, (design.n_init, k, seeding.n_trials(k)), weights.dtype)
     return values[lax.map(lambda some: seeding.plus_plus(values, some, weights), numbers)]
 
 
 @compiled("design")
-def _fit(
+def _fit(key: Array, X: Array, weights: Array | None, options: tuple, design: _Design) -> KMeansFit:
+    found = run_search(functools.partial(_search, design), key, X, weights, *options)
+    return gradient.attach(found, design.cosine, X, weights)
+
+
+def _search(
+    design: _Design,
     key: Array,
     X: Array,
     weights: Array | None,
     given: Array | None,
     rules: Rules,
     patience: Array | None,
-    design: _Design,
 ) -> KMeansFit:
     table, k = standardise(X, weights, one_scale=True), design.n_slots
     if design.cosine:

@@ -8,10 +8,9 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Bool, Float, Int
 
-from jaxclust.core import distances, tiling
+from jaxclust.core import devices, distances, tiling
 from jaxclust.core.arrays import apply, first_least, product, ratio
-from jaxclust.core.tiling import Rows, fold, on_cpu
-from jaxclust.kmeans.seeding import GROUP
+from jaxclust.core.tiling import Rows, fold
 
 T = TypeVar("T")
 
@@ -36,12 +35,18 @@ class Centers(NamedTuple):
 
 
 def tile(
-    values: Array, weights: Array, k: int, n_rows: Array | None = None, **options: Any
+    values: Array,
+    weights: Array,
+    k: int,
+    n_rows: Array | None = None,
+    *,
+    is_one_pass: bool = False,
+    **options: Any,
 ) -> Rows:
     """Rows for passes with k centres. The options are those of ``tiling.plan``."""
     tile_rows = tiling.plan(len(values), 1, k, values.shape[1], **options).tile_rows
-    lazily = values.shape[1] > _MOST_TRANSPOSED
-    return tiling.tile((values, weights), tiling.round_up(tile_rows, GROUP), n_rows, lazily=lazily)
+    lazily = values.shape[1] > (distances.FEW_COLUMNS if is_one_pass else _MOST_TRANSPOSED)
+    return tiling.tile((values, weights), tile_rows, n_rows, lazily=lazily)
 
 
 def costs(
@@ -85,23 +90,27 @@ def with_ones(x: Float[Array, "columns rows"]) -> Float[Array, "1+columns rows"]
 def sum_by_label(labels: Array, features: Float[Array, "f rows"], weights: Array, k: int) -> Array:
     """Each slot's weight and the weighted sums of its features, as ``[block, k, 1 + f]``."""
     # A scatter is less work, but only a CPU adds its terms in a fixed order.
-    if k * len(features) > _MOST_ONE_HOT and on_cpu():
+    if k * len(features) > _MOST_ONE_HOT and devices.on_cpu():
         rows = jnp.pad(features.T, [(0, 0), (1, 0)], constant_values=1) * weights[:, None]
         return jax.vmap(lambda own: jax.ops.segment_sum(rows, own, k, mode="clip"))(labels)
-    sums = product("kbt,ft->kbf", memberships(labels, weights, k), with_ones(features))
-    return jnp.swapaxes(sums, 0, 1)
+    totals = product("kbt,ft->kbf", memberships(labels, weights, k), with_ones(features))
+    return jnp.swapaxes(totals, 0, 1)
 
 
-def step(centers: Centers, rows: Rows) -> tuple[Centers, Float[Array, "block k"]]:
-    """Move each centre to the mean of its rows, and count them. One without rows stays."""
+def sums(centers: Centers, rows: Rows) -> Float[Array, "block k 1+columns"]:
+    """The weight and the weighted sum of each centre's rows."""
 
     def run(costs_of: Callable[[Array], Array]) -> Array:
         k = centers.used.shape[1]
         return fold(lambda t: sum_by_label(first_least(costs_of(t[0])), t[0], t[1], k), rows)
 
-    sums = with_costs(run, centers)
-    counts = sums[..., :1]
-    points = jnp.where(counts > 0, ratio(sums[..., 1:], counts), centers.points)
+    return with_costs(run, centers)
+
+
+def step(centers: Centers, rows: Rows) -> tuple[Centers, Float[Array, "block k"]]:
+    """Move each centre to the mean of its rows, and count them. One without rows stays."""
+    counts, totals = jnp.split(sums(centers, rows), [1], axis=-1)
+    points = jnp.where(counts > 0, ratio(totals, counts), centers.points)
     return centers._replace(points=points), counts[..., 0]
 
 

@@ -7,12 +7,8 @@ from jax import Array, lax
 from jaxtyping import Float, Int
 
 from jaxclust.core import distances
-from jaxclust.core.arrays import ratio
 from jaxclust.core.frame import Table
-from jaxclust.core.sampling import spread_rows, uniform
-
-GROUP = 32
-"""The rows that seeding is given are a multiple of this."""
+from jaxclust.core.sampling import spread_rows, uniform, weighted_rows
 
 
 def n_trials(n_centers: int) -> int:
@@ -20,34 +16,16 @@ def n_trials(n_centers: int) -> int:
     return 2 + int(math.log(n_centers))
 
 
-def sample_size(n_centers: int) -> int:
-    """How many rows seeding looks at."""
-    return max(1024, 64 * n_centers)
-
-
 def draw(
     key: Array, table: Table, n_starts: int, k: int
 ) -> tuple[Float[Array, "sample columns"], Float[Array, "starts k trials"]]:
     """A seeding sample, drawn by weight so that it needs none, and numbers for ``plus_plus``."""
-    size = sample_size(k)
+    size = max(1024, 64 * k)
+    takes_all = table.is_unweighted and len(table.values) <= size
+    size = 0 if takes_all else size
     numbers = uniform(key, (size + n_starts * k * n_trials(k),), table.values.dtype)
-    sample = table.values[spread_rows(table.weights, numbers[:size])]
+    sample = table.values if takes_all else table.values[spread_rows(table.weights, numbers[:size])]
     return sample, numbers[size:].reshape(n_starts, k, n_trials(k))
-
-
-def _by_mass(masses: Float[Array, " rows"], numbers: Float[Array, " n"]) -> Int[Array, " n"]:
-    """Draw rows by mass: first a group, then a row in it. A full running sum is far slower."""
-
-    def locate(parts: Array, shares: Array) -> tuple[Array, Array]:
-        ends = jnp.cumsum(parts, axis=-1)
-        target = shares[:, None] * ends[:, -1:]
-        index = jnp.minimum(jnp.sum(ends < target, -1, "i4", keepdims=True), parts.shape[-1] - 1)
-        beyond = jnp.take_along_axis(ends, index, axis=-1) - target
-        return index[:, 0], ratio(beyond, jnp.take_along_axis(parts, index, axis=-1))[:, 0]
-
-    groups = masses.reshape(-1, GROUP)
-    group, rest = locate(jnp.sum(groups, axis=-1)[None], numbers)
-    return group * GROUP + locate(groups[group], jnp.clip(1 - rest, 1e-6, 1))[0]
 
 
 def add_center(
@@ -62,7 +40,7 @@ def add_center(
     """
     is_first = jnp.isinf(least[0])
     masses = weights * jnp.where(is_first | ~jnp.any(weights * least > 0), 1, least)
-    trials = _by_mass(masses, jnp.where(is_first, numbers[0], numbers))
+    trials = weighted_rows(masses, jnp.where(is_first, numbers[0], numbers))
     if len(columns) <= distances.FEW_COLUMNS:
         squares = distances.squared(columns[:, None], columns[:, trials, None])
     else:

@@ -5,13 +5,16 @@ from jaxclust.mixture.distribution import impute, log_prob, responsibilities, sa
 from jaxclust.mixture.parameters import Mixture
 from jaxclust.mixture.plain import em
 from jaxclust.mixture.restarts import MixtureFit, fit
+from jaxclust.mixture.unconstrained import Unconstrained, constrain, unconstrain
 from jaxclust.mixture.validation import CrossValidation, cross_validate
 
 __all__ = [
     "CrossValidation",
     "Mixture",
     "MixtureFit",
+    "Unconstrained",
     "condition",
+    "constrain",
     "cross_validate",
     "em",
     "fit",
@@ -20,4 +23,5 @@ __all__ = [
     "marginal",
     "responsibilities",
     "sample",
+    "unconstrain",
 ]

@@ -48,10 +48,12 @@ def _geometric_mean(variances: Array) -> Array:
 
 
 def _iterate(
-    weights: Array, scatters: Array, axes: Array | None, model: Model, least: Array
+    weights: Array, scatters: Array, axes: Array | None, model: Model, n_sweeps: int | None
 ) -> tuple[Array, Any]:
     """Alternate between axes and variances. Without ``axes``, the scatters are variances."""
-    alternates = (model.volume == VARIABLE) & (model.shape == EQUAL)
+    alternates, finfo = model.alternates, jnp.finfo(weights.dtype)
+    # A gradient divides by the square of a variance.
+    least = float(finfo.tiny / finfo.eps if n_sweeps is None else finfo.eps**2)
     is_shared = model.orientation == EQUAL
     ranks = jnp.arange(len(scatters), dtype=weights.dtype)[:, None, None]
 
@@ -67,7 +69,7 @@ def _iterate(
         )
 
     def improve(state: tuple) -> tuple:
-        scatters, turned, variances, volumes, loss, _, n_sweeps = state
+        scatters, turned, variances, volumes, loss, _, n_done = state
         if turned is not None:
             # Axes that only have to diagonalise are sorted too, so that a common shape suits all.
             sorts = ~is_shared | (model.shape == EQUAL)
@@ -80,12 +82,21 @@ def _iterate(
             )
         variances, volumes, new_loss = refit(scatters, volumes)
         gains = jnp.abs(loss - new_loss) > _GAIN
-        goes_on = jnp.any(gains & (alternates | model.turns)) & (n_sweeps < _MOST_SWEEPS)
-        return scatters, turned, variances, volumes, new_loss, goes_on, n_sweeps + 1
+        goes_on = jnp.any(gains & (alternates | model.turns)) & (n_done < _MOST_SWEEPS)
+        return scatters, turned, variances, volumes, new_loss, goes_on, n_done + 1
 
     first = (scatters, axes, *refit(scatters, None), jnp.any(alternates | model.turns), 0)
-    _, axes, variances, *_ = lax.while_loop(lambda state: state[5], improve, first)
-    return variances, axes
+    if n_sweeps is None:
+        last = lax.while_loop(lambda state: state[5], improve, first)
+    else:
+        last = lax.scan(lambda state, _: (improve(state), None), first, length=n_sweeps)[0]
+    return last[2], last[1]
+
+
+def fixed_sweeps(names: Sequence[str]) -> int:
+    """A number of sweeps that serves all these models."""
+    iterates = any(models.MODELS[name].alternates for name in names) or models.any_turns(names)
+    return _MOST_SWEEPS if iterates else 0
 
 
 def first_axes(moments: Mixture, names: Sequence[str]) -> Array | None:
@@ -94,12 +105,13 @@ def first_axes(moments: Mixture, names: Sequence[str]) -> Array | None:
 
 
 def constrain(
-    moments: Mixture, model: Model, units: Array, axes: Array | None
+    moments: Mixture, model: Model, units: Array, axes: Array | None, n_sweeps: int | None = None
 ) -> tuple[Mixture, Array | None]:
     """Fit each model of a block to its moments, and return the axes for the next step too.
 
     ``units`` is each column's unit in the user's data, where a sphere has to be round and axes
     have to be at right angles. Other models fit alike in any units, and keep the standard ones.
+    A fixed ``n_sweeps`` allows gradients; None sweeps for as long as that gains.
     """
     weights, is_diagonal = moments.weights, moments.is_diagonal
     is_mixed = (model.orientation != IDENTITY) & (model.shape != model.orientation)
@@ -107,9 +119,8 @@ def constrain(
     units = jnp.where(needs_units[:, None, None], jnp.maximum(units, _LEAST_UNIT)[None, None], 1)
     spreads = moments.variances * units**2
     finfo = jnp.finfo(weights.dtype)
-    least = jnp.asarray(finfo.tiny / finfo.eps, weights.dtype)
     if axes is None:
-        variances = _iterate(weights, jnp.moveaxis(spreads, -1, 0), None, model, least)[0]
+        variances = _iterate(weights, jnp.moveaxis(spreads, -1, 0), None, model, n_sweeps)[0]
         covariances = from_variances(jnp.moveaxis(variances, 0, -1) / units**2, is_diagonal)
     else:
         # A scatter that is flat in some direction keeps the little that rounding could give it.
@@ -117,7 +128,7 @@ def constrain(
         seen = units[..., None] * axes
         scatters = product("bkij,bkil->bkjl", seen, product("bkij,bkjl->bkil", scatters, seen))
         scatters, turned = (jnp.moveaxis(a, (2, 3), (0, 1)) for a in (scatters, axes))
-        variances, turned = _iterate(weights, scatters, turned, model, least)
+        variances, turned = _iterate(weights, scatters, turned, model, n_sweeps)
         variances, axes = jnp.moveaxis(variances, 0, -1), jnp.moveaxis(turned, (0, 1), (2, 3))
         roots = axes * jnp.sqrt(variances)[..., None, :] / units[..., None]
         covariances = product("bkim,bkjm->bkij", roots, roots)

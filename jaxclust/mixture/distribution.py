@@ -6,9 +6,10 @@ from typing import Any, TypeVar
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.sharding import Mesh
 from jaxtyping import Float
 
-from jaxclust.core import inputs, tiling
+from jaxclust.core import devices, inputs, tiling
 from jaxclust.core.programs import compiled
 from jaxclust.mixture import expectation, missing
 from jaxclust.mixture.factor import Factored, factor_above
@@ -19,11 +20,11 @@ from jaxclust.mixture.shares import softmax_parts
 T = TypeVar("T")
 
 
-def _prepared(mixture: Mixture) -> tuple[Factored, Array]:
+def prepared(mixture: Mixture) -> tuple[Factored, Array]:
     """One mixture as a ``[k, 1]`` block, and the origin that it has been moved to."""
     # An origin taken from the mixture keeps each row's result apart from the other rows.
     origin = lax.stop_gradient(mixture.means[jnp.argmax(mixture.weights)])[None]
-    centred = blank_unused(mixture._replace(means=mixture.means - origin))
+    centred = blank_unused(mixture._replace(means=mixture.means - origin)).symmetrised()
     tiny = float(jnp.finfo(origin.dtype).tiny)
     return factor_above(tiling.take(centred, (slice(None), None)), tiny), origin
 
@@ -31,7 +32,7 @@ def _prepared(mixture: Mixture) -> tuple[Factored, Array]:
 def _map_completions(
     use: Callable[[Completion], T], mixture: Mixture, X: Array, observed: Array
 ) -> T:
-    factored, origin = _prepared(mixture)
+    factored, origin = prepared(mixture)
     plan = expectation.plan(X.shape, (1, len(mixture.weights)), mixture.is_diagonal, True)
     rows = tiling.tile((X - origin, observed), plan.tile_rows)
     return tiling.map_rows(lambda tile: missing.complete(use, factored, *tile), rows, len(X))
@@ -43,7 +44,7 @@ def map_logits(
     """Apply ``function`` to one mixture's weighted log-densities ``[k, rows]``, tile by tile."""
     if observed is not None:
         return _map_completions(lambda found: function(found.logits[:, 0]), mixture, X, observed)
-    factored, origin = _prepared(mixture)
+    factored, origin = prepared(mixture)
     logits = expectation.centred_logits(factored)
     plan = tiling.plan(len(X), 1, mixture.means.size)
     rows = tiling.tile(X - origin, plan.tile_rows)
@@ -72,7 +73,9 @@ def _for_each_mixture(
     return results.reshape(*batch, *results.shape[1:])
 
 
-def log_prob(mixture: Mixture, X: Any, *, observed: Any = None) -> Float[Array, "*batch rows"]:
+def log_prob(
+    mixture: Mixture, X: Any, *, observed: Any = None, mesh: Mesh | None = None
+) -> Float[Array, "*batch rows"]:
     """The log-density of each row: ``ln Σ_j w_j N(x; μ_j, Σ_j)``.
 
     With a mask ``observed``, it is the density of the observed cells.
@@ -84,15 +87,19 @@ def log_prob(mixture: Mixture, X: Any, *, observed: Any = None) -> Float[Array, 
         -0.9189
     """
     X, observed = inputs.as_gappy_table(X, observed)
-    return _for_each_mixture(log_density, as_mixture(mixture, X.dtype, X.shape[1]), X, observed)
+    return _for_each_mixture(
+        log_density, as_mixture(mixture, X.dtype, X.shape[1]), X, observed, mesh=mesh
+    )
 
 
 def responsibilities(
-    mixture: Mixture, X: Any, *, observed: Any = None
+    mixture: Mixture, X: Any, *, observed: Any = None, mesh: Mesh | None = None
 ) -> Float[Array, "*batch rows k"]:
     """The probability that each row came from each component. An unused slot gets 0."""
     X, observed = inputs.as_gappy_table(X, observed)
-    return _for_each_mixture(posterior, as_mixture(mixture, X.dtype, X.shape[1]), X, observed)
+    return _for_each_mixture(
+        posterior, as_mixture(mixture, X.dtype, X.shape[1]), X, observed, mesh=mesh
+    )
 
 
 def impute(mixture: Mixture, X: Any, *, observed: Any) -> Float[Array, "rows d"]:
@@ -130,5 +137,5 @@ def sample_with_labels(key: Array, mixture: Mixture, n: int) -> tuple[Array, Arr
         return means[block[0]] + times(roots[block[0]], block[1], mixture.is_diagonal)
 
     return tiling.map_blocks(
-        colour, (labels, noise), tiling.plan(n, 1, roots[0].size).tile_rows
+        colour, (labels, noise), tiling.plan(n, 1, roots[0].size).tile_rows, devices.ROWS
     ), labels

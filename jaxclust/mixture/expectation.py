@@ -43,10 +43,11 @@ def _n_features(n_columns: int, is_diagonal: bool) -> int:
 
 def _features(x: Float[Array, "d rows"], is_diagonal: bool) -> Float[Array, "features rows"]:
     """``[1, x, x²]`` or ``[1, x, upper triangle of x xᵀ]``. Gathering beats concatenating."""
-    left, right = np.triu_indices(len(x) + 1)
-    needed = (left == 0) | (left == right) | (not is_diagonal)
+    each = np.arange(len(x) + 1)
+    pairs = (np.r_[0 * each, each[1:]], np.r_[each, each[1:]])
+    left, right = pairs if is_diagonal else np.triu_indices(len(each))
     padded = with_ones(x)
-    return padded[left[needed]] * padded[right[needed]]
+    return padded[left] * padded[right]
 
 
 def _raw_pays(n_components: int, n_columns: int, is_diagonal: bool) -> bool:
@@ -96,6 +97,7 @@ def centred_pass(
     They are accurate wherever ``reference`` is near the means. Whatever else ``share_out``
     returns is summed and divided by the total weight.
     """
+    reference = lax.stop_gradient(reference)
     by_column = jnp.moveaxis(reference, -1, 0)[..., None]
 
     def statistics(tile: tuple[Array, Array]) -> tuple[Array, Array, T]:

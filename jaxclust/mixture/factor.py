@@ -1,9 +1,11 @@
 """Factoring covariances, with a say over every conditional variance on the way."""
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jaxtyping import Float
 
@@ -28,7 +30,7 @@ class Factored(NamedTuple):
         """The logarithm of each weighted component's density at its mean."""
         weights, means, _ = self.mixture
         roots = self.mixture._replace(covariances=self.whiteners).variances
-        heights = jnp.sum(jnp.log(roots), axis=-1) - 0.5 * means.shape[-1] * jnp.log(2 * jnp.pi)
+        heights = jnp.sum(jnp.log(roots), axis=-1) - 0.5 * means.shape[-1] * math.log(math.tau)
         # Finite, so that it can pass through a product and a gradient.
         lowest = jnp.finfo(weights.dtype).min / 4
         return jnp.where(
@@ -44,7 +46,7 @@ same c columns out of any ``[..., d]`` array."""
 
 def rounding_noise(mixture: Mixture) -> Float[Array, "*batch k d"]:
     """The conditional variance that rounding alone could give a flat component."""
-    eps = jnp.finfo(mixture.means.dtype).eps
+    eps, mixture = jnp.finfo(mixture.means.dtype).eps, lax.stop_gradient(mixture)
     spread, distance = jnp.sqrt(jnp.abs(mixture.variances)), jnp.abs(mixture.means)
     return 8 * eps * spread * (spread + distance) + (4 * eps * distance) ** 2
 
@@ -99,7 +101,7 @@ def _eliminate(mixture: Mixture, repair: Repair) -> tuple[Factored, Array]:
 
     ones = jnp.ones_like(mixture.means)
     state = (mixture.covariances, ones, ones)
-    work, found, pivots = lax.fori_loop(jnp.int32(0), jnp.int32(index.shape[-1]), eliminate, state)
+    work, found, pivots = lax.fori_loop(np.int32(0), np.int32(index.shape[-1]), eliminate, state)
     whiteners = jnp.where(identity_like(work), 1, jnp.tril(work)) * lax.rsqrt(pivots)[..., None]
     covariances = mixture.covariances + from_variances(pivots - found, False)
     return Factored(mixture._replace(covariances=covariances), whiteners), found

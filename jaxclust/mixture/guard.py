@@ -11,7 +11,7 @@ A real cluster is content with what it borrows. A spike is not: it widens, takes
 shrinks again, and that relapse is what marks a candidate as collapsed.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
@@ -63,7 +63,7 @@ def _sorted_columns(values: Float[Array, "rows d"]) -> Float[Array, "d rows"]:
     return lax.bitcast_convert_type(flip_negatives(keys), values.dtype)
 
 
-def measure(table: Table) -> Limits:
+def measure(table: Table, is_diagonal: bool) -> Limits:
     """Find the limits of a table, from a sample if it is large."""
     values, present = lax.stop_gradient(table.values), table.weights > 0
     variances = jnp.sum(values**2, axis=0) / jnp.sum(present, dtype=values.dtype)
@@ -84,7 +84,8 @@ def measure(table: Table) -> Limits:
     if len(table.values) > _MOST_ROWS:
         stride = min(max(_MOST_ROWS // (4 * values.shape[1]), 1), 4)
         values, is_whole = values[::stride], is_whole[::stride]
-    is_redundant = _is_redundant(jnp.where(is_whole[:, None], values, 0), is_whole[:, None])
+    whole = (jnp.where(is_whole[:, None], values, 0), is_whole[:, None])
+    is_redundant = False if is_diagonal else _is_redundant(*whole)
     return Limits(
         grid=jnp.where(jnp.isfinite(step), step**2, 0),
         redundant=jnp.where(is_redundant, _REDUNDANT_FLOOR * variances, 0),
@@ -106,12 +107,15 @@ def _is_redundant(values: Array, present: Array) -> Array:
     return (residuals <= 3e-6 * jnp.linalg.norm(design, axis=0))[1:]
 
 
-def rows_needed(model: Model, n_columns: int) -> Array:
+def rows_needed(model: Model, n_columns: int) -> Any:
     """The rows that one covariance takes. With fewer, chance alignments look like clusters."""
-    return jnp.where(model.orientation == IDENTITY, 3, 2 * n_columns + 1)
+    # The orientation's code is 0 along the columns, and else 1 or 2.
+    return 3 + (model.orientation + 1) // 2 * (2 * n_columns - 2)
 
 
-def maximise(model: Model, limits: Limits, moments: Mixture, axes: Array | None) -> Maximum:
+def maximise(
+    model: Model, limits: Limits, moments: Mixture, axes: Array | None, n_sweeps: int | None = None
+) -> Maximum:
     """The guarded M-step for a block."""
     weights, dtype, n_columns = moments.weights, moments.means.dtype, moments.means.shape[-1]
     # Only a shape of its own lets a component lie flat on its rows.
@@ -119,7 +123,7 @@ def maximise(model: Model, limits: Limits, moments: Mixture, axes: Array | None)
     owns_a_part = (model.volume == VARIABLE) | (model.shape == VARIABLE)
     too_few = (weights * limits.n_rows < needed.astype(dtype)[:, None] - 0.5) & owns_a_part[:, None]
     moments = moments._replace(covariances=choose(too_few, pooled(moments), moments.covariances))
-    mixture, axes = constrain(blank_unused(moments), model, limits.units, axes)
+    mixture, axes = constrain(blank_unused(moments), model, limits.units, axes, n_sweeps)
     mixture = blank_unused(mixture)
 
     def for_each(flags: Array, if_true: Array, if_false: Array) -> Array:

@@ -1,7 +1,7 @@
 """The M-step as a value that a loop is handed: the textbook one, or one that holds some parts."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
@@ -32,10 +32,15 @@ def prepare(mixture: Mixture) -> Factored:
 
 
 def textbook(
-    model: Model, scale: Array, reg_covar: Array, moments: Mixture, axes: Array | None
+    model: Model,
+    scale: Array,
+    reg_covar: Any,
+    moments: Mixture,
+    axes: Array | None,
+    n_sweeps: int | None = None,
 ) -> Maximum:
     """The unguarded M-step. ``reg_covar`` is added to each variance in the user's units."""
-    mixture, axes = constrain(blank_unused(moments), model, scale / jnp.max(scale), axes)
+    mixture, axes = constrain(blank_unused(moments), model, scale / jnp.max(scale), axes, n_sweeps)
     ridge = from_variances((reg_covar / scale**2)[None, None], moments.is_diagonal)
     factored = prepare(mixture._replace(covariances=mixture.covariances + ridge))
     return Maximum(factored, axes, jnp.zeros(len(moments.weights), jnp.int32))

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from typing import NamedTuple, TypeVar
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jaxtyping import Bool, Float
 
@@ -62,7 +63,7 @@ def _invert(matrices: Float[Array, "m m k block rows"]) -> tuple[Array, Array]:
         return work, log_determinants + jnp.log(pivot)
 
     state = (matrices, jnp.zeros_like(matrices[0, 0]))
-    work, log_determinants = lax.fori_loop(jnp.int32(0), jnp.int32(len(matrices)), eliminate, state)
+    work, log_determinants = lax.fori_loop(np.int32(0), np.int32(len(matrices)), eliminate, state)
     return -work, log_determinants
 
 

@@ -10,9 +10,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxclust.core import inputs
+from jaxclust.core import inputs, memory
 
 IDENTITY, EQUAL, VARIABLE = range(3)
+# A fit holds about a dozen float32 copies of each candidate's covariances.
+_BYTES_PER_NUMBER = 48
 
 
 class Model(NamedTuple):
@@ -26,6 +28,11 @@ class Model(NamedTuple):
     def is_plain(self) -> Any:
         """Whether the covariances are the free ones, or their mean: VVV or EEE."""
         return (self.volume == self.shape) & (self.shape == self.orientation)
+
+    @property
+    def alternates(self) -> Any:
+        """Whether the best volumes and the best shape depend on each other."""
+        return (self.volume == VARIABLE) & (self.shape == EQUAL)
 
     @property
     def turns(self) -> Any:
@@ -61,6 +68,11 @@ def axis_aligned(names: Sequence[str]) -> bool:
     return all(MODELS[name].orientation == IDENTITY for name in names)
 
 
+def are_round(names: Sequence[str]) -> bool:
+    """Whether all of these models are spheres, for which the columns keep one scale."""
+    return all(MODELS[name].shape == IDENTITY for name in names)
+
+
 def any_turns(names: Sequence[str]) -> bool:
     """Whether any of these models has to look for axes."""
     return any(MODELS[name].turns for name in names)
@@ -69,6 +81,17 @@ def any_turns(names: Sequence[str]) -> bool:
 def is_tied(name: str) -> bool:
     """Whether all components have one and the same full covariance."""
     return MODELS[name] == MODELS["tied"]
+
+
+def check_memory(names: Sequence[str], n_candidates: int, k: int, n_columns: int) -> None:
+    """Refuse a batch of mixtures that cannot fit."""
+    numbers = n_candidates * k * n_columns * (1 if axis_aligned(names) else n_columns)
+    remedy = "fewer columns" if axis_aligned(names) else "covariance_type='diag', fewer columns"
+    memory.check(
+        _BYTES_PER_NUMBER * numbers,
+        f"{n_candidates} candidates of {k} components on {n_columns:,} columns",
+        f"Use {remedy}, fewer components or fewer candidates.",
+    )
 
 
 def look_up(names: Sequence[str], index: Any) -> Model:

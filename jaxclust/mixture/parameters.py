@@ -39,6 +39,12 @@ class Mixture(NamedTuple):
         """How many slots are in use."""
         return jnp.sum(self.weights > 0, axis=-1, dtype=jnp.int32)
 
+    def symmetrised(self) -> "Mixture":
+        """The same mixture, through which a covariance's gradient comes out symmetric."""
+        if self.is_diagonal:
+            return self
+        return self._replace(covariances=(self.covariances + self.covariances.mT) / 2)
+
 
 def identity_like(matrices: Array) -> Array:
     """A boolean identity that broadcasts against a batch of matrices."""
@@ -117,10 +123,15 @@ def as_mixture(mixture: Mixture, dtype: jnp.dtype, n_columns: int | None = None)
     return Mixture(weights, means, covariances)
 
 
-def as_one_mixture(mixture: Mixture) -> Mixture:
-    """Convert a user's mixture that may not be a batch, in the precision of its means."""
+def as_floats(mixture: Mixture) -> Mixture:
+    """Convert a user's mixture, in the precision of its means."""
     is_double = jnp.asarray(mixture[1]).dtype == jnp.float64
-    mixture = as_mixture(mixture, jnp.dtype(jnp.float64 if is_double else jnp.float32))
+    return as_mixture(mixture, jnp.dtype(jnp.float64 if is_double else jnp.float32))
+
+
+def as_one_mixture(mixture: Mixture) -> Mixture:
+    """Convert a user's mixture that may not be a batch."""
+    mixture = as_floats(mixture)
     if mixture.weights.ndim != 1:
         raise ValueError("This takes one mixture; use jax.vmap for a batch.")
     return mixture

@@ -1,11 +1,13 @@
 """Textbook EM, for a fixed number of steps from given starts."""
 
 import functools
+import math
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.sharding import Mesh
 from jaxtyping import Float
 
 from jaxclust.core import inputs, tiling
@@ -25,6 +27,7 @@ def em(
     observed: Any = None,
     reg_covar: float = 0.0,
     tile_bytes: int | None = None,
+    mesh: Mesh | None = None,
 ) -> tuple[Mixture, Float[Array, "*batch n_steps"]]:
     """Run EM (Dempster, Laird and Rubin, 1977) on a batch of mixtures at once.
 
@@ -39,6 +42,7 @@ def em(
         observed: A mask like ``X`` that is False in the missing cells, which may hold anything.
         reg_covar: Added to every variance in each M-step, in the data's units.
         tile_bytes: The working memory for one tile. The default suits the device.
+        mesh: Devices that share the rows, or the candidates if its axis is named so.
 
     Returns:
         The mixtures after the last step, and the mean log-likelihood before each step. Variances
@@ -55,8 +59,9 @@ def em(
     n_steps = inputs.check_count("n_steps", n_steps)
     X, observed = inputs.as_gappy_table(X, observed)
     init = as_mixture(init, X.dtype, X.shape[1])
+    models.check_memory([name], math.prod(init.weights.shape[:-1]), *init.means.shape[-2:])
     weights = inputs.as_weights(weights, X)
-    return _em(init, X, weights, observed, reg_covar, n_steps, name, tile_bytes)
+    return _em(init, X, weights, observed, reg_covar, n_steps, name, tile_bytes, mesh=mesh)
 
 
 @compiled("n_steps", "name", "tile_bytes")
@@ -74,7 +79,7 @@ def _em(
     starts = jax.tree.map(lambda a: a.reshape(-1, *a.shape[len(batch) :]), init)
     if starts.is_diagonal and not models.axis_aligned([name]):
         starts = starts._replace(covariances=from_variances(starts.covariances, False))
-    table = standardise(X, weights, observed)
+    table = standardise(X, weights, observed, one_scale=models.are_round([name]))
     starts = to_table(starts, table)
     plan = expectation.plan(
         X.shape,

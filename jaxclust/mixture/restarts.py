@@ -7,14 +7,16 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.sharding import Mesh
 from jaxtyping import Float, Int
 
-from jaxclust.core import inputs, tiling
+from jaxclust.core import devices, inputs, tiling
 from jaxclust.core.frame import Table, standardise
-from jaxclust.core.programs import compiled
+from jaxclust.core.programs import compiled, run_search
 from jaxclust.core.race import race
-from jaxclust.mixture import expectation, guard, held, maximisation, models, starts, trial
+from jaxclust.mixture import expectation, gradient, held, models, starts, trial
 from jaxclust.mixture.parameters import Mixture, rescale
+from jaxclust.mixture.rule import Rule
 from jaxclust.mixture.trial import Trial
 
 N_INIT = 8
@@ -34,6 +36,7 @@ class MixtureFit(NamedTuple):
         status: A ``Status``.
         n_steps: The EM steps that it took.
         history: The mean log-likelihood of the start and after each step, then NaN.
+        solution: The standardised state that EM ended in, from which passes over more rows go on.
     """
 
     mixture: Mixture
@@ -41,6 +44,7 @@ class MixtureFit(NamedTuple):
     status: Int[Array, ""]
     n_steps: Int[Array, ""]
     history: Float[Array, " steps"]
+    solution: gradient.Solution
 
 
 @dataclasses.dataclass(frozen=True)
@@ -69,8 +73,11 @@ def fit(
     max_steps: int = 1000,
     tol: float = 1e-6,
     tile_bytes: int | None = None,
+    mesh: Mesh | None = None,
 ) -> MixtureFit:
     """Fit a Gaussian mixture by EM from greedy k-means++ starts. A collapsed start never wins.
+
+    The mixture and its log-likelihood have gradients in ``X`` and ``weights``.
 
     Args:
         key: A JAX random key.
@@ -92,6 +99,7 @@ def fit(
         tol: A start has converged once a step gains no more mean log-likelihood than this. With 0,
             it takes all its steps.
         tile_bytes: The working memory for one tile. The default suits the device.
+        mesh: Devices that share the rows, or the candidates if its axis is named so.
 
     Example:
         >>> import jax
@@ -109,9 +117,11 @@ def fit(
     flags = held.check_fixed(fixed, given, k, name)
     is_short = isinstance(max_steps, jax.Array) or max_steps < _HISTORY[0]
     n_init = n_init if given.means is None else 1
+    models.check_memory([name], n_init, k, X.shape[1])
     design = _Design(k, name, n_init, seeding, _HISTORY[not is_short], tile_bytes)
     weights = inputs.as_weights(weights, X)
-    return _fit(key, X, weights, observed, given, flags, reg_covar, max_steps, tol, design)
+    options = (given, flags, reg_covar, max_steps, tol)
+    return _fit(key, X, weights, observed, options, design, mesh=mesh)
 
 
 def is_running(trials: Trial, tol: Array | float, max_steps: Array | int) -> Array:
@@ -129,7 +139,7 @@ def block_size(table: Table, n_candidates: int, k: int) -> int:
     """Few candidates in a pass on a CPU, so that the last to converge does not carry the rest."""
     return (
         max(1, min(n_candidates, 2**15 // (len(table.values) * k)))
-        if tiling.on_cpu()
+        if devices.on_cpu()
         else n_candidates
     )
 
@@ -140,14 +150,27 @@ def _fit(
     X: Array,
     weights: Array | None,
     observed: Array | None,
+    options: tuple,
+    design: _Design,
+) -> MixtureFit:
+    found = run_search(functools.partial(_search, design), key, X, weights, observed, *options)
+    return gradient.attach(found, found.solution, [design.name], X, weights, observed)
+
+
+def _search(
+    design: _Design,
+    key: Array,
+    X: Array,
+    weights: Array | None,
+    observed: Array | None,
     given: Mixture,
     flags: Mixture | None,
     reg_covar: Array | None,
     max_steps: Array,
     tol: Array,
-    design: _Design,
 ) -> MixtureFit:
-    table, names = standardise(X, weights, observed), [design.name]
+    names = [design.name]
+    table = standardise(X, weights, observed, one_scale=models.are_round(names))
     is_diagonal = models.axis_aligned(names)
     plan = expectation.plan(
         X.shape,
@@ -160,11 +183,8 @@ def _fit(
     rows = tiling.tile(
         table.rows, plan.tile_rows, None if weights is None else tiling.n_used(weights)
     )
-    model = models.look_up(names, jnp.zeros(plan.block, jnp.int32))
-    if reg_covar is None:
-        maximise = functools.partial(guard.maximise, model, guard.measure(table))
-    else:
-        maximise = functools.partial(maximisation.textbook, model, table.scale, reg_covar)
+    rule = Rule.for_table(table, is_diagonal, reg_covar, flags)
+    maximise = functools.partial(rule.maximise, names)
 
     def seed(means: Array | None) -> Mixture:
         return starts.draw(key, table, design.n_init, design.k, is_diagonal, design.seeding, means)
@@ -207,4 +227,5 @@ def _fit(
         status=best.status(_has_converged(best, tol))[0],
         n_steps=best.n_steps[0] - 1,
         history=history[winner[0]] - table.log_volume,
+        solution=gradient.Solution.of(best, rule, table.origin),
     )

@@ -62,8 +62,8 @@ def sweep(
             for a in (across, along)
         )
         side = jnp.sign(partner - index).astype(cells.dtype)[:, None, None]
-        # A negative zero would turn by a right angle where nothing pulls.
-        angles = side * jnp.arctan2(across, jnp.where(along == 0, 0, along)) / 2
+        # Where nothing pulls, a negative zero would turn, and any zero has no gradient.
+        angles = side * jnp.arctan2(across, jnp.where((along == 0) & (across == 0), 1, along)) / 2
         cos, sin = jnp.cos(angles), jnp.sin(angles)
 
         def turn_columns(matrices: Array) -> Array:

@@ -22,12 +22,13 @@ N_VIEWS = 3
 SEEDINGS = ("kmeans", "k-means++", "random_from_data", "random")
 
 
-def views(sample: Float[Array, "rows d"], units: Array, is_diagonal: bool) -> Float[Array, "3 d d"]:
+def views(sample: Float[Array, "rows d"], units: Array, is_diagonal: bool) -> Array:
     """Maps from standardised rows to the user's units, to themselves, and to whitened rows.
 
-    Euclidean k-means cuts long parallel clusters across; on whitened rows it parts them.
+    Euclidean k-means cuts long parallel clusters across; on whitened rows it parts them. The maps
+    are stored as covariances are.
     """
-    plain = from_variances(jnp.stack([units, jnp.ones_like(units)]), False)
+    plain = from_variances(jnp.stack([units, jnp.ones_like(units)]), is_diagonal)
     if is_diagonal:
         return jnp.concatenate([plain, plain[1:]])
     mean = jnp.mean(sample, axis=0, keepdims=True)
@@ -54,7 +55,7 @@ def _tiled(sample: Array, slots: tuple[int, ...], is_diagonal: bool) -> tuple[Ro
 
 def plus_plus(
     sample: Float[Array, "rows d"],
-    maps: Float[Array, "starts d d"],
+    maps: Array,
     used: Bool[Array, "starts k"],
     numbers: Float[Array, "starts k trials"],
     is_diagonal: bool,
@@ -65,8 +66,9 @@ def plus_plus(
 
     def start(block: tuple[Array, Array, Array]) -> Mixture:
         maps, used, numbers = block
-        seeds = jax.vmap(seeding.plus_plus)(product("bij,tj->bti", maps, sample), numbers)
-        centers = lloyd.Centers(sample[seeds], used, gram(maps))
+        seen = maps[:, None] * sample[None] if is_diagonal else product("bij,tj->bti", maps, sample)
+        seeds = jax.vmap(seeding.plus_plus)(seen, numbers)
+        centers = lloyd.Centers(sample[seeds], used, maps**2 if is_diagonal else gram(maps))
         return from_centers(centers, rows, is_diagonal, n_steps)
 
     return tiling.map_blocks(start, (maps, used, numbers), block)

@@ -1,16 +1,18 @@
 """Likelihood cross-validation (Smyth, 2000), with every fold and every k in one batch."""
 
 import functools
+import math
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.sharding import Mesh
 from jaxtyping import Float, Int
 
 from jaxclust.core import inputs, tiling
 from jaxclust.core.frame import standardise
-from jaxclust.core.programs import compiled
+from jaxclust.core.programs import searching
 from jaxclust.core.race import race
 from jaxclust.mixture import expectation, guard, models, restarts, starts, trial
 from jaxclust.mixture.trial import Trial
@@ -45,6 +47,7 @@ def cross_validate(
     max_steps: int = 200,
     tol: float = 1e-4,
     tile_bytes: int | None = None,
+    mesh: Mesh | None = None,
 ) -> CrossValidation:
     """Choose k by raising it while the likelihood of held-out rows rises.
 
@@ -66,11 +69,14 @@ def cross_validate(
     )
     name = models.check_name(covariance_type)
     X, observed = inputs.as_gappy_table(X, observed, n_folds, "n_folds")
+    models.check_memory([name], math.prod(sizes), max_components, X.shape[1])
     weights = inputs.as_weights(weights, X)
-    return _cross_validate(key, X, weights, observed, max_steps, tol, sizes, name, tile_bytes)
+    return _cross_validate(
+        key, X, weights, observed, max_steps, tol, sizes, name, tile_bytes, mesh=mesh
+    )
 
 
-@compiled("sizes", "name", "tile_bytes")
+@searching("sizes", "name", "tile_bytes")
 def _cross_validate(
     key: Array,
     X: Array,
@@ -83,8 +89,8 @@ def _cross_validate(
     tile_bytes: int | None,
 ) -> CrossValidation:
     (n_folds, k, n_init), is_diagonal = sizes, models.axis_aligned([name])
-    table = standardise(X, weights, observed)
-    limits = guard.measure(table)
+    table = standardise(X, weights, observed, one_scale=models.are_round([name]))
+    limits = guard.measure(table, is_diagonal)
     limits = limits._replace(n_rows=limits.n_rows * (1 - 1 / n_folds))
     fold_key, key = jax.random.split(key)
     order = jnp.argsort(jnp.where(table.weights > 0, jax.random.uniform(fold_key, (len(X),)), 2))
@@ -105,7 +111,9 @@ def _cross_validate(
         return rows._replace(tiles=(x, jnp.where(counts, amounts[:, None], 0), *mask))
 
     def seed(fold: Array) -> Any:
-        training = table._replace(weights=jnp.where(folds == fold, 0, table.weights))
+        training = table._replace(
+            weights=jnp.where(folds == fold, 0, table.weights), is_unweighted=False
+        )
         used = jnp.repeat(jnp.tri(k, dtype=bool), n_init, axis=0)
         return starts.draw(
             jax.random.fold_in(key, fold), training, k * n_init, k, is_diagonal, used=used

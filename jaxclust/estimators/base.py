@@ -1,0 +1,80 @@
+"""What the four estimators of tables share: their mesh, and being stored."""
+
+import inspect
+import os
+import warnings
+from typing import Any, ClassVar, Self
+
+import jax
+import numpy as np
+from sklearn.base import BaseEstimator, clone
+from sklearn.utils.validation import check_is_fitted
+
+import jaxclust
+from jaxclust import storage
+from jaxclust.core import devices
+from jaxclust.estimators import sources
+
+STORED = ("GAKREM", "GaussianMixture", "KMeans", "DirectedSegmentation")
+# They belong to one run, and say nothing about the model.
+_OF_A_RUN = ("mesh", "checkpoint")
+
+
+class TableEstimator(BaseEstimator):
+    """An estimator with the option ``mesh``, which copies keep, and pickles and files leave out."""
+
+    mesh: Any
+    _needed: ClassVar[tuple[str, ...]]
+    """The fitted attributes that predictions read."""
+
+    def __sklearn_clone__(self) -> Self:
+        options = self.get_params(deep=False)
+        # Devices cannot be copied.
+        return type(self)(
+            **{n: v if n == "mesh" else clone(v, safe=False) for n, v in options.items()}
+        )
+
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"mesh": None}
+
+    def _mesh_for(self, X: sources.Rows) -> Any:
+        return devices.mesh_of(X) if self.mesh is None else devices.as_mesh(self.mesh)
+
+    def save(self, path: str | os.PathLike) -> None:
+        """Write the fitted model atomically, as plain arrays and JSON, for ``jaxclust.load``."""
+        check_is_fitted(self)
+        options, given = {}, self.get_params(deep=False)
+        for name, value in given.items():
+            if name in _OF_A_RUN or isinstance(value, np.random.RandomState):
+                continue
+            try:
+                storage.encode(value, {})
+                options[name] = value
+            except TypeError:
+                warnings.warn(
+                    f"{name} is not plain data, so the file leaves it out. Predictions do not "
+                    "depend on it.",
+                    stacklevel=2,
+                )
+        fitted = {
+            name: devices.to_host(value) if isinstance(value, jax.Array) else value
+            for name, value in vars(self).items()
+            if name.endswith("_") and not name.startswith("_")
+        }
+        kind = next(base.__name__ for base in type(self).__mro__ if base.__name__ in STORED)
+        storage.write(path, "model", {"estimator": kind, "options": options, "fitted": fitted})
+
+
+def load(path: str | os.PathLike) -> Any:
+    """The estimator that ``save`` wrote. Nothing in the file is ever run."""
+    content = storage.read(path, "model")
+    try:
+        kind = getattr(jaxclust, STORED[STORED.index(content["estimator"])])
+        known = inspect.signature(kind).parameters
+        model = kind(**{name: value for name, value in content["options"].items() if name in known})
+        for name in {*content["fitted"], *kind._needed, "n_features_in_"}:
+            if name.endswith("_") and not name.startswith("_"):
+                setattr(model, name, content["fitted"][name])
+    except (AttributeError, KeyError, TypeError, ValueError) as error:
+        raise ValueError(f"{path} is damaged: it holds no whole model ({error!r}).") from None
+    return model

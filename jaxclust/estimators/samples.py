@@ -1,0 +1,58 @@
+"""Weighted samples of a table that is too large to search, drawn in one pass."""
+
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from jaxclust.core import devices
+from jaxclust.estimators import sources
+from jaxclust.estimators.chunks import Kernel, Pass
+
+_STEP = 2**18
+
+
+class Sample(NamedTuple):
+    """Ascending row indices, and weights that make sums over them unbiased for the whole table."""
+
+    rows: np.ndarray
+    weights: np.ndarray
+
+
+def size_for(X: sources.Rows, wanted: int, least: int) -> int:
+    """As many of the ``wanted`` rows as fit in memory, but never too few to search on."""
+    return max(min(wanted, sources.most_rows(X.shape[1])), least)
+
+
+def _by_priority(
+    key: jax.Array, weights: np.ndarray, size: int, appeals: Iterable[tuple[slice, Any]]
+) -> Sample:
+    """Priority sampling (Duffield, Lund and Thorup, 2007), by weight times appeal."""
+    rng = np.random.default_rng(devices.to_host(jax.random.key_data(key)))
+    kept, threshold = np.empty((3, 0)), 0.0
+    for at, appeal in appeals:
+        masses = weights[at] * appeal
+        priorities = masses / (1 - rng.random(len(masses)))
+        new = np.flatnonzero(priorities > threshold)
+        kept = np.hstack([kept, [priorities[new], at.start + new, masses[new]]])
+        if kept.shape[1] > size:
+            threshold = np.partition(kept[0], -size - 1)[-size - 1]
+            kept = kept[:, kept[0] > threshold]
+    rows = kept[1].astype(np.int64)
+    return Sample(rows, weights[rows] * np.maximum(threshold / kept[2], 1))
+
+
+def by_weight(key: jax.Array, weights: np.ndarray, size: int) -> Sample:
+    """A sample that takes no look at the rows."""
+    places = (slice(start, start + _STEP) for start in range(0, len(weights), _STEP))
+    return _by_priority(key, weights, size, ((at, 1.0) for at in places))
+
+
+def by_appeal(
+    key: jax.Array, weights: np.ndarray, size: int, rows: Pass, appeal: Kernel, parameters: Any
+) -> Sample:
+    """A sample in which each row is as likely as its weight times what a kernel gives it."""
+    visits = rows.visit(appeal, [parameters])
+    appeals = ((at, devices.to_host(part)[: at.stop - at.start]) for at, (part,) in visits)
+    return _by_priority(key, weights, size, appeals)

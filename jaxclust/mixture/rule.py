@@ -1,0 +1,62 @@
+"""A fit's M-step as plain arrays, so that it can be taken up again after the search."""
+
+import functools
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+from jaxtyping import Float, Int
+
+from jaxclust.core.frame import Table
+from jaxclust.mixture import guard, maximisation, models
+from jaxclust.mixture.maximisation import Maximum
+from jaxclust.mixture.parameters import Mixture
+
+
+class Rule(NamedTuple):
+    """How standardised moments become mixtures.
+
+    Attributes:
+        model: The position of the covariance model among the fit's names.
+        scale: Each column's unit.
+        limits: What the guard needs, or None for a ridge of ``reg_covar``.
+        fixed: A flag for each part and component, or None.
+    """
+
+    model: Int[Array, ""]
+    scale: Float[Array, " d"]
+    limits: guard.Limits | None
+    reg_covar: Array | None
+    fixed: Mixture | None
+
+    @classmethod
+    def for_table(
+        cls, table: Table, is_diagonal: bool, reg_covar: Array | None, fixed: Mixture | None
+    ) -> "Rule":
+        """The rule of a fit with one model."""
+        limits = guard.measure(table, is_diagonal) if reg_covar is None else None
+        return cls(jnp.int32(0), table.scale, limits, reg_covar, fixed)
+
+    def maximise(
+        self,
+        names: Sequence[str],
+        moments: Mixture,
+        axes: Array | None,
+        n_sweeps: int | None = None,
+    ) -> Maximum:
+        """The M-step for a block, with nothing held. ``n_sweeps`` is as in ``constrain``."""
+        model = models.look_up(names, jnp.broadcast_to(self.model, len(moments.weights)))
+        if self.limits is None:
+            return maximisation.textbook(model, self.scale, self.reg_covar, moments, axes, n_sweeps)
+        return guard.maximise(model, self.limits, moments, axes, n_sweeps)
+
+    def follow(
+        self, names: Sequence[str], last: Maximum, moments: Mixture, n_sweeps: int | None = None
+    ) -> Maximum:
+        """The M-step after ``last``, whose fixed parts stay."""
+        free = functools.partial(self.maximise, names, n_sweeps=n_sweeps)
+        if self.fixed is None:
+            return free(moments, last.axes)
+        flags = Mixture(*(flag[None] for flag in self.fixed))
+        return maximisation.holding(free, last.factored, flags, moments, last.axes)

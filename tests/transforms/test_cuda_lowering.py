@@ -1,0 +1,90 @@
+"""What can be known about the GPU programs without a GPU."""
+
+import re
+
+import jax
+import numpy as np
+import pytest
+
+from jaxclust import directed, gakrem, kmeans, mixture
+from jaxclust.core import devices, tiling
+from jaxclust.gakrem.problem import Design
+from tests.oracles import start_at
+from tests.transforms.calls import KERNELS, ONE, SEARCHES
+
+KEY = jax.random.key(0)
+WIDE = mixture.Mixture(*(np.float32(part) for part in start_at(np.eye(30)[:3], 1.0)))
+CALLS = {name: (call, 2) for name, call in (KERNELS | SEARCHES).items()} | {
+    "all models": (lambda key, X, *_: gakrem.fit(key, X, max_components=4).score, 10),
+    "published": (
+        lambda key, X, *_: gakrem.fit(key, X, max_components=4, algorithm="published").score,
+        2,
+    ),
+    "missing cells": (lambda key, X, *_: mixture.fit(key, X, 2, observed=X > 0).mixture, 30),
+    "wide k-means": (lambda key, X, *_: kmeans.fit(key, X, 20).centers, 30),
+    "refined random search": (
+        lambda key, X, w, _: (
+            directed.search(
+                key, X, (w > 0).astype(int), n_classes=2, search="random", refine=True
+            ).score
+        ),
+        10,
+    ),
+    "gradient": (
+        lambda key, X, *_: jax.grad(lambda X: mixture.fit(key, X, 2).mixture.means.sum())(X),
+        2,
+    ),
+    "sample": (lambda key, *_: mixture.sample(key, WIDE, 77), 2),
+    "impute": (lambda _, X, *__: mixture.impute(ONE, X, observed=X > 0), 2),
+    "condition": (lambda _, X, *__: mixture.condition(WIDE, [0, 1], X[0]), 2),
+    "unconstrained": (lambda *_: mixture.constrain(mixture.unconstrain(WIDE)), 2),
+}
+
+
+@pytest.fixture(autouse=True)
+def as_on_a_gpu(monkeypatch):
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+
+
+def rounded_products(call, n_columns):
+    # No other test has this many rows, so nothing that was traced for a CPU is reused.
+    shapes = [jax.ShapeDtypeStruct(shape, "f4") for shape in ((599, n_columns), (599,))]
+    program = jax.jit(lambda *arrays: call(*arrays, 3))
+    text = program.trace(KEY, *shapes).lower(lowering_platforms=("cuda",)).as_text()
+    assert "callback" not in text
+    products = re.findall(r"stablehlo\.(?:dot|convolution).*", text)
+    return [line for line in products if "[HIGHEST, HIGHEST]" not in line]
+
+
+@pytest.mark.parametrize("name", CALLS)
+def test_every_product_has_full_precision(name):
+    assert not rounded_products(*CALLS[name])
+
+
+def test_the_check_sees_a_product_that_would_be_rounded():
+    assert rounded_products(lambda _, X, *__: X.T @ X, 2)
+
+
+@pytest.mark.parametrize("free_bytes", [2**30, 2**36])
+def test_tiles_follow_the_free_memory_and_bound_the_program(monkeypatch, free_bytes):
+    monkeypatch.setattr(devices, "free_bytes", lambda: free_bytes)
+    tile_bytes = tiling.default_tile_bytes()
+    assert free_bytes / 64 <= tile_bytes <= free_bytes / 32
+    n_rows = 100_000 + free_bytes.bit_length()
+    X, y = jax.ShapeDtypeStruct((n_rows, 8), "f4"), jax.ShapeDtypeStruct((n_rows,), "i4")
+    starts = start_at(np.zeros((1024, 16, 8)), 1.0)
+    subsets = jax.ShapeDtypeStruct((100_000, 8), "i4")
+    for program in (
+        jax.jit(lambda X: mixture.em(starts, X, n_steps=2)).lower(X),
+        jax.jit(lambda *arrays: directed.tables(*arrays, n_classes=4)).lower(X, y, subsets),
+    ):
+        # Untiled, EM would hold 52 GB and the tables 320 GB.
+        assert program.compile().memory_analysis().temp_size_in_bytes < free_bytes / 2
+
+
+def test_the_population_follows_the_device():
+    def population(n_columns):
+        return Design.checked(16, n_columns, "auto", "bic", None, "inherit", 9).population_size
+
+    assert population(8) == 2048
+    assert population(200) < 256

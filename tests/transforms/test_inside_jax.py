@@ -1,0 +1,83 @@
+"""Searches under jit, scan and vmap, and the types and settings that they leave alone."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax import lax
+
+from jaxclust import GAKREM, DirectedSegmentation, GaussianMixture, KMeans, kmeans, mixture
+from tests.transforms.calls import CLASSES, SEARCHES, X
+
+KEYS = jax.random.split(jax.random.key(0), 2)
+TABLES = np.stack([X, X[:, ::-1] * 2])
+WEIGHTS = np.float32(np.arange(len(X)) < [[600], [450]])
+EFFORTS = np.int32([3, 4])
+
+
+@pytest.mark.parametrize("name", SEARCHES)
+def test_a_ragged_batch_under_vmap_inside_scan_equals_its_members(name):
+    search, tables = SEARCHES[name], TABLES.copy()
+    tables[1, 450:] = 1e30
+
+    @jax.jit
+    def program(*batch):
+        return lax.scan(lambda _, one: (None, jax.vmap(search)(*one)), None, batch)[1]
+
+    batch = [a[None] for a in (KEYS, tables, WEIGHTS, EFFORTS)]
+    assert "callback" not in program.lower(*batch).as_text()
+    together = jax.tree.leaves(program(*batch))[:2]
+    for i in range(2):
+        alone = jax.tree.leaves(search(KEYS[i], TABLES[i], WEIGHTS[i], jnp.asarray(EFFORTS[i])))
+        for found, expected in zip(together, alone, strict=False):
+            np.testing.assert_allclose(found[0, i], expected, rtol=1e-5)
+
+
+@pytest.mark.parametrize("name", ["kmeans.fit", "mixture.fit"])
+def test_an_accelerator_runs_a_batch_side_by_side_to_the_same_end(name, monkeypatch):
+    expected = jax.vmap(SEARCHES[name])(KEYS, TABLES, WEIGHTS, EFFORTS)
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    # One more row, of weight 0, so that this is traced anew.
+    tables, weights = np.pad(TABLES, [(0, 0), (0, 1), (0, 0)]), np.pad(WEIGHTS, [(0, 0), (0, 1)])
+    found = jax.vmap(SEARCHES[name])(KEYS, tables, weights, EFFORTS)
+    np.testing.assert_allclose(found[1], expected[1], rtol=1e-4)
+
+
+@pytest.mark.parametrize("dtype", [jnp.bfloat16, jnp.int16])
+def test_narrow_types_are_computed_in_float32(dtype):
+    narrow = jnp.asarray(8 * X).astype(dtype)
+    for fit in (kmeans.fit, mixture.fit):
+        found, expected = (fit(KEYS[0], rows, 3) for rows in (narrow, narrow.astype("f4")))
+        assert jax.tree.leaves(found)[0].dtype == np.float32
+        np.testing.assert_array_equal(jax.tree.leaves(found)[0], jax.tree.leaves(expected)[0])
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        KMeans(3, random_state=0),
+        GaussianMixture(3, random_state=0),
+        GAKREM(covariance_type="full", random_state=0),
+        DirectedSegmentation(random_state=0),
+    ],
+    ids=lambda model: type(model).__name__,
+)
+def test_estimators_leave_a_table_on_its_device_and_change_no_setting(model, monkeypatch):
+    methods = ("predict", "predict_proba", "transform", "score_samples", "impute", "apply")
+    methods = [name for name in methods if hasattr(model, name)]
+    model.fit(X, CLASSES)
+    expected, settings = [getattr(model, name)(X) for name in methods], dict(jax.config.values)
+    resident, as_array = jax.device_put(X, jax.devices()[1]), np.asarray
+
+    def watched(array, *arguments, **options):
+        assert not isinstance(array, jax.Array) or array.ndim != 2 or len(array) < len(X)
+        return as_array(array, *arguments, **options)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(np, "asarray", watched)
+        model.fit(resident, jnp.asarray(CLASSES))
+        found = [getattr(model, name)(resident) for name in methods]
+    for result, host_result in zip(found, expected, strict=True):
+        assert result.devices() == resident.devices()
+        np.testing.assert_allclose(result, host_result, rtol=1e-4, atol=1e-4)
+    assert jax.config.values == settings
