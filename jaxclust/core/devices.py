@@ -4,8 +4,7 @@ An entry point makes its mesh JAX's ambient one while it is traced. The tiling d
 there, so no method has to know about devices.
 """
 
-import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import jax
@@ -22,7 +21,8 @@ _USUAL_FREE_BYTES = 2**33
 
 def on_cpu() -> bool:
     """Whether sizes should be chosen for a processor's cache rather than for an accelerator."""
-    return jax.default_backend() == "cpu"
+    chosen = jax.config.jax_default_device  # type: ignore[attr-defined]
+    return (getattr(chosen, "platform", chosen) or jax.default_backend()) == "cpu"
 
 
 def free_bytes() -> int:
@@ -58,25 +58,40 @@ def layout(mesh: Mesh, has_rows: bool) -> NamedSharding:
     return NamedSharding(mesh, PartitionSpec(ROWS) if is_split else PartitionSpec())
 
 
-@contextlib.contextmanager
-def using(mesh: Mesh | None) -> Iterator[None]:
-    """Trace for this mesh. None keeps that of an enclosing entry point."""
-    with jax.sharding.use_abstract_mesh(mesh.abstract_mesh) if mesh else contextlib.nullcontext():
-        yield
+def trace_for(mesh: Mesh | None, program: Callable[[Any], T], arrays: Any) -> T:
+    """Trace a program for this mesh. None keeps that of an enclosing entry point.
+
+    XLA splits whatever touches shared rows. To share candidates, each device runs all of the
+    program, and only ``share_batch`` tells them apart.
+    """
+    if mesh is None:
+        return program(arrays)
+    with jax.sharding.use_abstract_mesh(mesh.abstract_mesh):
+        if ROWS in mesh.axis_names:
+            return program(arrays)
+        whole = PartitionSpec()
+        return jax.shard_map(program, in_specs=(whole,), out_specs=whole, check_vma=False)(arrays)
 
 
 def n_sharing(axis: str) -> int:
-    """How many devices share the rows, or the candidates. Within one's own share, it is 1."""
+    """How many devices share the rows, or the candidates. Within one's own rows, it is 1."""
     mesh = jax.sharding.get_abstract_mesh()
-    return mesh.shape[axis] if axis in mesh.auto_axes else 1
+    return mesh.shape[axis] if axis in (mesh.auto_axes if axis == ROWS else mesh.manual_axes) else 1
 
 
-def on_each(function: Callable[[Any], T], arrays: Any, axis: str) -> T:
-    """Give each device its part of the leading axis, and lay their results end to end."""
-    if n_sharing(axis) == 1:
+def share_batch(function: Callable[[Any], T], arrays: Any, axis: str) -> T:
+    """Give each device its part of the leading axis, and lay their results end to end.
+
+    ``function`` may not share candidates again: by then, the devices hold different ones.
+    """
+    if (n_devices := n_sharing(axis)) == 1:
         return function(arrays)
-    split = PartitionSpec(axis)
-    return jax.shard_map(function, in_specs=(split,), out_specs=split, check_vma=False)(arrays)
+    if axis == ROWS:
+        split = PartitionSpec(ROWS)
+        return jax.shard_map(function, in_specs=(split,), out_specs=split, check_vma=False)(arrays)
+    position = lax.axis_index(axis)
+    own = jax.tree.map(lambda a: a.reshape(n_devices, -1, *a.shape[1:])[position], arrays)
+    return lax.all_gather(function(own), axis, tiled=True)
 
 
 def summed(function: Callable[[Any, jax.Array], T], arrays: Any) -> T:

@@ -65,7 +65,9 @@ def median(X: Array, weights: Array | None) -> Float[Array, " columns"]:
         typical = X[:: -(-len(X) // _MEDIAN_ROWS)]
     else:
         typical = X[spread_rows(weights, jnp.full(_MEDIAN_ROWS, 0.5, X.dtype))]
-    return jnp.sort(typical, axis=0, stable=False)[len(typical) // 2]
+    # Counting the smaller values is several times faster than XLA's sort.
+    n_below = jnp.sum(typical[:, None] < typical[None], axis=0, dtype=jnp.int32)
+    return jnp.max(jnp.where(n_below <= len(typical) // 2, typical, -jnp.inf), axis=0)
 
 
 def standardise(

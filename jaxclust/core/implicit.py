@@ -48,10 +48,16 @@ def fixed_point(step: Callable[[T], T], zeros: T) -> T:
         def scaled(operator: Callable[[jax.Array], jax.Array], right: jax.Array) -> jax.Array:
             # JAX's GMRES takes a short vector for zero, whatever the tolerance.
             size = jnp.where(jnp.any(right != 0), jnp.max(jnp.abs(right)), 1)
+            # Clusters that lie apart make the operator the identity, so that is the first guess.
             limits: dict[str, Any] = {"restart": _KRYLOV_VECTORS, "maxiter": _MOST_RESTARTS}
             with jax.numpy_dtype_promotion("standard"), jax.numpy_rank_promotion("allow"):
                 found = gmres(
-                    operator, right / size, tol=tolerance, solve_method="incremental", **limits
+                    operator,
+                    right / size,
+                    right / size,
+                    tol=tolerance,
+                    solve_method="incremental",
+                    **limits,
                 )
             return size * found[0]
 

@@ -56,8 +56,8 @@ def compiled(*static_names: str, **options: Any) -> Callable[[Callable[..., T]],
 
         def traced(mesh: Mesh | None, **arguments: Any) -> Any:
             _make_room()
-            with devices.using(mesh):
-                return function(**arguments)
+            static = {name: arguments.pop(name) for name in static_names}
+            return devices.trace_for(mesh, lambda arrays: function(**arrays, **static), arguments)
 
         traced.__name__ = function.__name__
         program = jax.jit(traced, static_argnums=0, static_argnames=static_names, **options)

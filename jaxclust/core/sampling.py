@@ -10,6 +10,7 @@ from jax import Array, lax
 from jax.typing import DTypeLike
 from jaxtyping import Float, Int
 
+from jaxclust.core import devices
 from jaxclust.core.arrays import ratio
 from jaxclust.core.tiling import pad
 
@@ -64,7 +65,7 @@ def _locate(parts: Float[Array, "n parts"], shares: Float[Array, " n"]) -> tuple
 def _descend(weights: Array, numbers: Array) -> tuple[Array, Array]:
     if len(weights) <= _GROUP or len(weights) * len(numbers) <= _GROUP**3 // 4:
         return _locate(weights[None], numbers)
-    groups = pad(weights, _GROUP).reshape(-1, _GROUP)
+    groups = pad(weights, _GROUP * devices.n_sharing(devices.ROWS)).reshape(-1, _GROUP)
     group, rest = _descend(jnp.sum(groups, axis=-1), numbers)
     index, rest = _locate(groups[group], rest)
     return group * _GROUP + index, rest

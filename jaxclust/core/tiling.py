@@ -181,21 +181,23 @@ def fold(statistics: Callable[[Any], T], rows: Rows) -> T:
 def map_rows(function: Callable[[Any], T], rows: Rows, n_rows: int) -> T:
     """Apply a row-wise function to each tile, and return its results as ``[n_rows, ...]``."""
     of_tile = jax.checkpoint(rows.seeing(function), prevent_cse=False)
-    results = devices.on_each(lambda tiles: lax.map(of_tile, tiles), rows.tiles, ROWS)
+    results = devices.share_batch(lambda tiles: lax.map(of_tile, tiles), rows.tiles, ROWS)
     return jax.tree.map(lambda a: _join(jnp.moveaxis(a, -1, 1), n_rows), results)
 
 
 def map_blocks(function: Callable[[Any], T], batch: Any, block: int, axis: str = CANDIDATES) -> T:
     """Apply a batched function to ``block`` candidates, or rows, at a time."""
-    length = _length(batch)
-    if (n_devices := devices.n_sharing(axis)) > 1:
-        padded = pad(batch, n_devices, "edge")
-        results = devices.on_each(lambda own: map_blocks(function, own, block, axis), padded, axis)
-        return take(results, slice(length))
-    if length <= block:
-        return function(batch)
-    results = lax.map(function, _split(pad(batch, block, "edge"), block))
-    return jax.tree.map(lambda a: _join(a, length), results)
+
+    def in_turn(own: Any) -> T:
+        if _length(own) <= block:
+            return function(own)
+        results = lax.map(function, _split(pad(own, block, "edge"), block))
+        return jax.tree.map(lambda a: _join(a, _length(own)), results)
+
+    if (n_devices := devices.n_sharing(axis)) == 1:
+        return in_turn(batch)
+    results = devices.share_batch(in_turn, pad(batch, n_devices, "edge"), axis)
+    return take(results, slice(_length(batch)))
 
 
 def take(batch: T, index: Any) -> T:

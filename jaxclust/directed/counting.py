@@ -91,7 +91,7 @@ def arrange(
 
         # Each device sorts its own rows. Padding has class -1.
         X, raised, weights = tiling.pad((X, y + 1, weights), n_devices)
-        tiles = devices.on_each(of_device, (X, raised - 1, weights), devices.ROWS)
+        tiles = devices.share_batch(of_device, (X, raised - 1, weights), devices.ROWS)
         return Lanes(Rows(tiles), order, starts[-1])
     widths = -(-jnp.diff(starts) // _DEPTH)
     ends = jnp.cumsum(widths)

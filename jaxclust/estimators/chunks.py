@@ -1,47 +1,62 @@
-"""Passes over a user's rows in bounded memory: the host reads a chunk while the device works."""
+"""Passes over a user's rows in bounded memory: one chunk is read while another is computed."""
 
+import collections
 import dataclasses
 import functools
+import math
+import os
 from collections.abc import Callable, Iterator
-from typing import Any
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxclust.core import devices, memory
+from jaxclust.core import devices, memory, tiling
 from jaxclust.core.programs import compiled
 from jaxclust.estimators import frames, sources
 from jaxclust.estimators.frames import Frame
 
+T = TypeVar("T")
 Kernel = Callable[..., Any]
 """A pure function of ``(parameters, X, weights, observed, *options)``. The options are static."""
 
 _SIZES = (2**10, 2**13, 2**16, 2**18)
 _CHUNK_CELLS = 2**21
+_BLOCK_CELLS, _BLOCK_ROWS = 2**18, 2**15
 _ACCELERATOR_GAIN = 16
+_MOST_THREADS = 4
 # Starting a chunk takes about as long as this many rows do.
 _OVERHEAD_ROWS = 2**13
 
 
-@compiled("kernel", "options", "has_gaps")
-def _run(
-    parameters: Any,
-    X: Array,
-    weights: Array | None,
-    packed: Array | None,
-    kernel: Kernel,
-    options: tuple,
-    has_gaps: bool,
-) -> Any:
-    X, observed = frames.enter(X, packed), None
-    if has_gaps:
-        observed = ~jnp.isnan(X)
-        X = jnp.where(observed, X, 0)
-    if weights is not None:
-        X = jnp.where(weights[:, None] > 0, X, 0)
-    return kernel(parameters, X, weights, observed, *options)
+class _Job(NamedTuple):
+    """What a program is compiled for. With ``adds``, each block gives one row of sums."""
+
+    kernel: Kernel
+    options: tuple
+    adds: bool
+    has_gaps: bool
+    block: int
+
+
+@compiled("job")
+def _run(parameters: Any, X: Array, weights: Array | None, packed: Array | None, job: _Job) -> Any:
+    def of_block(rows: tuple[Array, Array | None]) -> Any:
+        X, weights, observed = frames.enter(rows[0], packed), rows[1], None
+        if job.has_gaps:
+            observed = ~jnp.isnan(X)
+            X = jnp.where(observed, X, 0)
+        result = job.kernel(parameters, X, weights, observed, *job.options)
+        return tiling.take(result, None) if job.adds else result
+
+    return (
+        of_block((X, weights))
+        if job.block >= len(X)
+        else tiling.map_blocks(of_block, (X, weights), job.block)
+    )
 
 
 @functools.lru_cache(64)
@@ -52,46 +67,82 @@ def _chunk_rows(n_rows: int, n_columns: int) -> int:
     return min(sizes, key=lambda size: -(-n_rows // size) * (size + _OVERHEAD_ROWS))
 
 
+def _block_rows(n_columns: int) -> int:
+    return min(max(_BLOCK_CELLS >> (n_columns - 1).bit_length(), 2**10), _BLOCK_ROWS)
+
+
+def _in_threads(work: Callable[[Any], T], items: Iterator[Any]) -> Iterator[T]:
+    """``map``, a few items ahead. JAX's settings are each thread's own, so they are handed on."""
+    settings: Any = jax.config
+    x64, device = settings.jax_enable_x64, settings.jax_default_device
+
+    def as_here(item: Any) -> T:
+        with jax.enable_x64(x64), jax.default_device(device):
+            return work(item)
+
+    n_threads = min(max(os.cpu_count() or 2, 2), _MOST_THREADS)
+    pending: collections.deque[Future[T]] = collections.deque()
+    with ThreadPoolExecutor(n_threads) as pool:
+        for item in items:
+            pending.append(pool.submit(as_here, item))
+            if len(pending) > 2 * n_threads:
+                yield pending.popleft().result()
+        yield from (future.result() for future in pending)
+
+
 @dataclasses.dataclass(frozen=True)
 class Pass:
-    """Rows, and the frame that kernels see them in. Their values are checked as they are read."""
+    """Rows, and the frame that kernels see them in. Unless known to be finite, they are checked."""
 
     X: sources.Rows
     frame: Frame
     allow_gaps: bool = False
     mesh: Any = None
+    is_finite: bool = False
+
+    def _on_chunk(
+        self, each: list[Any], weights: Any, job: _Job, size: int, at: slice, piece: Any
+    ) -> tuple[slice, list[Any]]:
+        if not self.is_finite:
+            job = job._replace(has_gaps=sources.check_values(piece, at.start, self.allow_gaps))
+        dtype, amounts, packed = frames.device_dtype(), None, None
+        if weights is not None:
+            amounts = np.zeros(size, dtype)
+            amounts[: len(piece)] = weights[at]
+        # Rows of the device's own type go as they lie: on a CPU, without any copy.
+        if isinstance(piece, jax.Array) or (piece.dtype == dtype and size < len(self.X)):
+            packed = self.frame.packed()
+            piece = piece if len(piece) == size else np.pad(piece, [(0, size - len(piece)), (0, 0)])
+        else:
+            piece = frames.pad(piece, self.frame, size)
+        return at, [_run(one, piece, amounts, packed, job, mesh=self.mesh) for one in each]
 
     def visit(
-        self, kernel: Kernel, each: list[Any], options: tuple = (), weights: Any = None
-    ) -> Iterator[tuple[slice, list[Any]]]:
-        """Each chunk's position, and the kernel's results on it for each set of parameters."""
-        is_resident, dtype = isinstance(self.X, jax.Array), frames.device_dtype()
-        size = len(self.X) if is_resident else _chunk_rows(*self.X.shape)
-        if size < len(self.X) and self.mesh is None:
-            each = jax.device_put(each)
-        pending = None
-        for at, piece in sources.pieces(self.X, size):
-            has_gaps = sources.check_values(piece, at.start, self.allow_gaps)
-            amounts, packed = None, None
-            if weights is not None:
-                amounts = np.zeros(size, dtype)
-                amounts[: len(piece)] = weights[at]
-            if is_resident:
-                packed = self.frame.packed()
-            elif piece.dtype == dtype and size < len(self.X):
-                # Rows of the device's own type go as they lie, without a copy where it is a CPU.
-                packed = self.frame.packed()
-                piece = (
-                    piece if len(piece) == size else np.pad(piece, [(0, size - len(piece)), (0, 0)])
-                )
-            else:
-                piece = frames.pad(piece, self.frame, size)
-            arguments = (piece, amounts, packed, kernel, options, has_gaps)
-            done, pending = pending, (at, [_run(one, *arguments, mesh=self.mesh) for one in each])
-            if done:
-                yield done
-        if pending:
-            yield pending
+        self,
+        use: Callable[[slice, list[Any]], T],
+        kernel: Kernel,
+        each: list[Any],
+        options: tuple = (),
+        weights: Any = None,
+    ) -> Iterator[T]:
+        """``use(position, results)`` for each chunk in order, with a result for each of ``each``."""
+        is_resident, (n_rows, d) = isinstance(self.X, jax.Array), self.X.shape
+        size = n_rows if is_resident else _chunk_rows(n_rows, d)
+        # On a CPU, a block of rows stays in the cache from its centring to its result.
+        is_cut = not is_resident and self.mesh is None and size > 2**10 and devices.on_cpu()
+        block = min(_block_rows(d), size) if is_cut else size
+        job = _Job(kernel, options, weights is not None, False, block)
+
+        def work(chunk: tuple[slice, Any]) -> T:
+            return use(*self._on_chunk(each, weights, job, size, *chunk))
+
+        chunks = sources.pieces(self.X, size)
+        yield work(next(chunks))
+        # The devices of a mesh have to meet its programs in one order.
+        if size < n_rows and self.mesh is None:
+            yield from _in_threads(work, chunks)
+        else:
+            yield from map(work, chunks)
 
     def map(
         self, kernel: Kernel, parameters: Any, *options: Any, dtype: Any = None, unit: float = 1
@@ -100,27 +151,31 @@ class Pass:
 
         On the host it has 64 bits, unless ``dtype`` says otherwise.
         """
-        whole = None
-        for at, (part,) in self.visit(kernel, [parameters], options):
+        wholes: list[Any] = []
+
+        def store(at: slice, parts: list[Array]) -> None:
             if isinstance(self.X, jax.Array):
-                return part if unit == 1 else part * unit
-            if whole is None:
+                wholes.append(parts[0] if unit == 1 else parts[0] * unit)
+                return
+            part = devices.to_host(parts[0])[: at.stop - at.start]
+            if not wholes:
                 shape, kind = (
                     (len(self.X), *part.shape[1:]),
                     np.dtype(dtype or f"{part.dtype.kind}8"),
                 )
-                work = f"A result of the shape {shape}"
-                n_bytes = len(self.X) * (part.size // len(part)) * kind.itemsize
-                memory.check(n_bytes, work, "Pass fewer rows at a time.", on_host=True)
-                whole = np.empty(shape, kind)
-            part = devices.to_host(part)[: at.stop - at.start]
-            np.multiply(part, unit, whole[at], dtype=whole.dtype, casting="unsafe")
-        return whole
+                work, remedy = f"A result of the shape {shape}", "Pass fewer rows at a time."
+                memory.check(math.prod(shape) * kind.itemsize, work, remedy, on_host=True)
+                wholes.append(np.empty(shape, kind))
+            np.multiply(part, unit, wholes[0][at], dtype=wholes[0].dtype, casting="unsafe")
+
+        collections.deque(self.visit(store, kernel, [parameters], options), 0)
+        return wholes[0]
 
     def sum(self, kernel: Kernel, each: list[Any], weights: np.ndarray, *options: Any) -> list[Any]:
         """The float64 totals of a kernel's sums over the rows, for each set of parameters."""
-        totals = None
-        for _, parts in self.visit(kernel, each, options, weights):
-            parts = jax.tree.map(lambda a: a.astype(np.float64), devices.to_host(parts))
-            totals = parts if totals is None else jax.tree.map(np.add, totals, parts)
-        return totals or []
+
+        def add_blocks(_: slice, parts: list[Any]) -> list[Any]:
+            return jax.tree.map(lambda a: a.sum(0, np.float64), devices.to_host(parts))
+
+        sums = self.visit(add_blocks, kernel, each, options, weights)
+        return functools.reduce(functools.partial(jax.tree.map, np.add), sums)

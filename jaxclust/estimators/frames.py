@@ -59,9 +59,12 @@ class Frame(NamedTuple):
 
 def enter(X: Array, packed: Array | None) -> Array:
     """Move rows into a frame, on the device. None is for rows that are in it already."""
+    # With the rows last, XLA vectorises this and fuses it with the cutting of tiles.
+    columns = X.T
     if packed is not None:
-        X = ((X.astype(packed.dtype) - packed[:1]) - packed[1:2]) * packed[2:]
-    return jnp.clip(X, -_FARTHEST, _FARTHEST)
+        coarse, fine, factor = packed[..., None]
+        columns = ((columns.astype(packed.dtype) - coarse) - fine) * factor
+    return jnp.clip(columns, -_FARTHEST, _FARTHEST).T
 
 
 def _aligned_zeros(shape: tuple[int, int]) -> np.ndarray:

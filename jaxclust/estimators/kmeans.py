@@ -122,7 +122,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ta
 
     def _placing(self, X: Any) -> Placing:
         X = self._seen(sources.validate(self, X, reset=False))
-        return Placing(self.cluster_centers_, X, self._mesh_for(X))
+        return Placing(self.cluster_centers_, X, self._mesh_for(X), is_finite=False)
 
     def _given_centres(self, X: Any, k: int, n_init: int | None) -> np.ndarray:
         shape = (k, X.shape[1])

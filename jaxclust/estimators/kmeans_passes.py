@@ -40,13 +40,15 @@ def appeal(parameters: tuple[Array, Array], X: Array, *_: None) -> Array:
 class Placing:
     """Rows against centres that are in the user's units."""
 
-    def __init__(self, centres: np.ndarray, X: sources.Rows, mesh: Any) -> None:
+    def __init__(
+        self, centres: np.ndarray, X: sources.Rows, mesh: Any, is_finite: bool = True
+    ) -> None:
         origin = np.sort(centres, axis=0)[len(centres) // 2]
         reaches = np.sort(np.abs(centres - origin).max(axis=1))
         frame = Frame.near(
             origin, reaches[(len(reaches) - 1) // 2] or reaches[-1] or np.abs(origin).max()
         )
-        self.rows, self.scale = Pass(X, frame, mesh=mesh), float(frame.scale[0])
+        self.rows, self.scale = Pass(X, frame, False, mesh, is_finite), float(frame.scale[0])
         self.points = ((centres - frame.origin) / frame.scale).astype(frames.device_dtype())
 
     def labels(self) -> Any:

@@ -53,6 +53,8 @@ def by_appeal(
     key: jax.Array, weights: np.ndarray, size: int, rows: Pass, appeal: Kernel, parameters: Any
 ) -> Sample:
     """A sample in which each row is as likely as its weight times what a kernel gives it."""
-    visits = rows.visit(appeal, [parameters])
-    appeals = ((at, devices.to_host(part)[: at.stop - at.start]) for at, (part,) in visits)
-    return _by_priority(key, weights, size, appeals)
+
+    def fetch(at: slice, parts: list[jax.Array]) -> tuple[slice, np.ndarray]:
+        return at, devices.to_host(parts[0])[: at.stop - at.start]
+
+    return _by_priority(key, weights, size, rows.visit(fetch, appeal, [parameters]))

@@ -17,11 +17,13 @@ from jax.sharding import NamedSharding, PartitionSpec
 from sklearn.base import clone
 
 from jaxclust import GAKREM, DirectedSegmentation, GaussianMixture, KMeans, directed, mixture
+from tests.oracles import blobs, start_at
 from tests.transforms import two_hosts
 from tests.transforms.calls import CLASSES, KERNELS, SEARCHES, STARTS, X, search_regions
 
 KEY = jax.random.key(0)
 WEIGHTS = np.float32(np.arange(len(X)) % 3 + 1) * (np.arange(len(X)) < 550)
+WIDE = blobs(200, 20, 2)[0]
 CALLS = KERNELS | SEARCHES | {"random": lambda *a, **o: search_regions(*a, search="random", **o)}
 
 
@@ -38,6 +40,23 @@ def test_sharing_rows_or_candidates_changes_only_the_rounding(name):
         for part, alone in zip(found, expected, strict=True):
             assert len(part.devices()) == 4
             np.testing.assert_allclose(part, alone, rtol=2e-4, atol=2e-4)
+
+
+@pytest.mark.parametrize("options", [{"observed": WIDE > -1}, {"covariance_type": "tied"}])
+def test_the_other_forms_of_em_share_rows_too(options):
+    start = start_at(WIDE[:2], 9.0)
+    found = mixture.em(start, WIDE, n_steps=2, mesh=mesh_of("rows"), **options)
+    np.testing.assert_allclose(found[1], mixture.em(start, WIDE, n_steps=2, **options)[1], 1e-5)
+
+
+def test_estimators_share_a_wide_table():
+    for model, method in (
+        (KMeans(2, init=WIDE[:2]), "transform"),
+        (GaussianMixture(2, means_init=WIDE[:2], covariance_type="diag"), "predict_proba"),
+    ):
+        expected = getattr(model.fit(WIDE), method)(WIDE)
+        found = getattr(model.set_params(mesh=mesh_of("rows")).fit(WIDE), method)(WIDE)
+        np.testing.assert_allclose(found, expected, atol=1e-4)
 
 
 def test_rows_need_not_divide_among_the_devices():
@@ -102,7 +121,10 @@ def test_two_processes_that_each_hold_half_of_the_rows():
         for i in range(2)
     ]
     try:
-        printed = [host.communicate(timeout=300)[0].splitlines()[-1] for host in hosts]
+        printed = [
+            re.findall(rb"^\[-?\d.*\]$", host.communicate(timeout=300)[0], re.M)[0]
+            for host in hosts
+        ]
     finally:
         for host in hosts:
             host.kill()
@@ -110,8 +132,8 @@ def test_two_processes_that_each_hold_half_of_the_rows():
     expected = [
         float(mixture.em(STARTS, X, n_steps=3)[1].sum()),
         KMeans(3, random_state=0).fit(X).inertia_,
-        GaussianMixture(3, random_state=0).fit(X).bic(X),
-        GAKREM(1, 4, "diag", random_state=0).fit(X).criterion_,
+        GaussianMixture(3, random_state=0, n_init=1).fit(X).bic(X),
+        GAKREM(1, 4, "diag", random_state=0, patience=1, population_size=4).fit(X).criterion_,
         DirectedSegmentation(max_regions=3, random_state=0).fit(X, CLASSES).score_,
     ]
     np.testing.assert_allclose(json.loads(printed[0]), expected, rtol=1e-4)

@@ -28,12 +28,14 @@ def main(address, index):
     assert not rows.is_fully_addressable
     results = [
         float(mixture.em(STARTS, rows, n_steps=3, mesh=mesh)[1].sum()),
-        KMeans(3, mesh=mesh).fit(rows).inertia_,
-        GaussianMixture(3, random_state=0, mesh=mesh).fit(rows).bic(rows),
-        GAKREM(1, 4, "diag", random_state=0, mesh=mesh).fit(rows).criterion_,
+        KMeans(3, patience=0, mesh=mesh).fit(rows).inertia_,
+        GaussianMixture(3, random_state=0, n_init=1, mesh=mesh).fit(rows).bic(rows),
+        GAKREM(1, 4, "diag", random_state=0, patience=1, population_size=4, mesh=mesh)
+        .fit(rows)
+        .criterion_,
         DirectedSegmentation(max_regions=3, random_state=0, mesh=mesh).fit(rows, y).score_,
     ]
-    print(json.dumps(results))
+    print(f"\n{json.dumps(results)}", flush=True)
 
 
 if __name__ == "__main__":

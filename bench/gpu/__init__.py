@@ -1,0 +1,1 @@
+"""Checks and timings on an accelerator: ``python -m bench.gpu``, from a checkout."""
