@@ -9,17 +9,30 @@ if TYPE_CHECKING:
     from jaxclust.estimators.gakrem import GAKREM
     from jaxclust.estimators.gaussian_mixture import GaussianMixture
     from jaxclust.estimators.kmeans import KMeans
+    from jaxclust.estimators.metafeatures import MetafeatureTransformer
+    from jaxclust.estimators.tclass import TClassClassifier
     from jaxclust.estimators.segmentation import DirectedSegmentation
 
-__all__ = ["GAKREM", "DirectedSegmentation", "GaussianMixture", "KMeans", "Status", "load"]
+__all__ = [
+    "GAKREM",
+    "DirectedSegmentation",
+    "GaussianMixture",
+    "KMeans",
+    "MetafeatureTransformer",
+    "Status",
+    "TClassClassifier",
+    "load",
+]
 
 # Loaded on first use, so that importing the package costs neither scikit-learn nor matplotlib.
-_MODULES = ("datasets", "directed", "disparity", "gakrem", "kmeans", "mixture", "plot")
+_MODULES = ("datasets", "directed", "disparity", "gakrem", "kmeans", "mixture", "plot", "series")
 _HOMES = {
     "GaussianMixture": "estimators.gaussian_mixture",
     "KMeans": "estimators.kmeans",
     "DirectedSegmentation": "estimators.segmentation",
     "GAKREM": "estimators.gakrem",
+    "MetafeatureTransformer": "estimators.metafeatures",
+    "TClassClassifier": "estimators.tclass",
     "Status": "core.status",
     "load": "estimators.base",
 }

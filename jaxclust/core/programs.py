@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import jax
+import numpy as np
 from jax import lax
 from jax.sharding import Mesh
 
@@ -35,12 +36,16 @@ def _make_room() -> None:
 
 def _place(name: str, value: Any, mesh: Mesh) -> Any:
     """Put an argument on the mesh, unless it is there already as an earlier program left it."""
-    if name in _ROW_ARRAYS and value is not None:
-        return jax.device_put(value, devices.layout(mesh, len(value) % mesh.size == 0))
+    has_rows = name in _ROW_ARRAYS and value is not None and len(value) % mesh.size == 0
+    target = devices.layout(mesh, has_rows)
 
     def place(array: Any) -> Any:
+        if mesh.is_multi_process and isinstance(array, np.ndarray):
+            # Unlike device_put, this does not send the array round to compare the hosts' copies.
+            return jax.make_array_from_callback(array.shape, target, array.__getitem__)
         is_there = getattr(getattr(array, "sharding", None), "mesh", None) == mesh
-        return array if is_there else jax.device_put(array, devices.layout(mesh, False))
+        stays = is_there or (mesh.is_multi_process and devices.mesh_of(array) is None)
+        return array if stays and not has_rows else jax.device_put(array, target)
 
     return jax.tree.map(place, value)
 

@@ -4,6 +4,10 @@ from importlib.resources import files
 
 import numpy as np
 
+from jaxclust.datasets.series import load_support_calls, make_cbf
+
+__all__ = ["load_faithful", "load_support_calls", "make_cbf"]
+
 
 def load_faithful() -> np.ndarray:
     """272 eruptions of the Old Faithful geyser: their length and the wait, both in minutes.

@@ -15,7 +15,7 @@ from jaxclust.directed import counting
 from jaxclust.directed.problem import Design, Labelled
 
 MAX_SUBSETS = 10**7
-_SIZES_AT_ONCE = 2**12
+_SIZES_AT_ONCE = 2**10
 
 Proposal = Callable[[Array, Array, Array], Array]
 """Maps a block's number, its candidates' ranks within their size, and their sizes, to rows."""
@@ -27,7 +27,8 @@ def _best(
     table: Labelled,
     lanes: counting.Lanes,
     design: Design,
-) -> Int[Array, "1 k"]:
+    n_best: int = 1,
+) -> Int[Array, "best k"]:
     """Score ``totals`` candidates of each size, smallest first, and keep the best."""
     k, ends = design.max_regions, jnp.cumsum(totals)
     block = counting.block_size(MAX_SUBSETS, k)
@@ -55,11 +56,12 @@ def _best(
             (candidates < 0) | (table.classes[candidates] >= 0), 1
         )
         costs = jnp.where(is_real, costs, jnp.inf)
-        winner = jnp.argmin(costs)
-        return tiling.choose(costs[winner] < best[0], (costs[winner], candidates[winner]), best)
+        # Of equal costs, the earlier stays.
+        negated, winners = lax.top_k(-jnp.concatenate([best[0], costs]), n_best)
+        return -negated, jnp.concatenate([best[1], candidates])[winners]
 
-    nothing = (jnp.array(jnp.inf, table.values.dtype), jnp.full(k, -1, jnp.int32))
-    return lax.fori_loop(jnp.int32(0), -(-ends[-1] // block), try_block, nothing)[1][None]
+    nothing = (jnp.full(n_best, jnp.inf, table.values.dtype), jnp.full((n_best, k), -1, jnp.int32))
+    return lax.fori_loop(jnp.int32(0), -(-ends[-1] // block), try_block, nothing)[1]
 
 
 def _lanes(table: Labelled, design: Design) -> counting.Lanes:
@@ -73,7 +75,9 @@ def _whole_numbers(key: Array, limits: Array) -> Array:
     )
 
 
-def random(key: Array, table: Labelled, n_trials: Array, design: Design) -> Int[Array, "1 k"]:
+def random(
+    key: Array, table: Labelled, n_trials: Array, design: Design, n_best: int = 1
+) -> Int[Array, "best k"]:
     """The best of independent trials, each a uniform size and then that many distinct rows."""
     lanes, k = _lanes(table, design), design.max_regions
     size_key, row_key = jax.random.split(key)
@@ -102,7 +106,7 @@ def random(key: Array, table: Labelled, n_trials: Array, design: Design) -> Int[
         return lanes.order[lax.fori_loop(jnp.int32(1), jnp.int32(k), settle, drawn).T]
 
     totals = lax.fori_loop(0, -(-n_trials // _SIZES_AT_ONCE), tally, jnp.zeros_like(groups))
-    return _best(propose, totals, table, lanes, design)
+    return _best(propose, totals, table, lanes, design, n_best)
 
 
 def check_exhaustive(n_rows: int, least: int, most: int) -> list[int]:

@@ -71,7 +71,7 @@ def _block_rows(n_columns: int) -> int:
     return min(max(_BLOCK_CELLS >> (n_columns - 1).bit_length(), 2**10), _BLOCK_ROWS)
 
 
-def _in_threads(work: Callable[[Any], T], items: Iterator[Any]) -> Iterator[T]:
+def in_threads(work: Callable[[Any], T], items: Iterator[Any]) -> Iterator[T]:
     """``map``, a few items ahead. JAX's settings are each thread's own, so they are handed on."""
     settings: Any = jax.config
     x64, device = settings.jax_enable_x64, settings.jax_default_device
@@ -137,12 +137,9 @@ class Pass:
             return use(*self._on_chunk(each, weights, job, size, *chunk))
 
         chunks = sources.pieces(self.X, size)
+        # The first chunk may compile, and the devices of a mesh need its programs in one order.
         yield work(next(chunks))
-        # The devices of a mesh have to meet its programs in one order.
-        if size < n_rows and self.mesh is None:
-            yield from _in_threads(work, chunks)
-        else:
-            yield from map(work, chunks)
+        yield from (in_threads if size < n_rows and self.mesh is None else map)(work, chunks)  # type: ignore[operator]
 
     def map(
         self, kernel: Kernel, parameters: Any, *options: Any, dtype: Any = None, unit: float = 1
