@@ -10,8 +10,8 @@ if TYPE_CHECKING:
     from jaxclust.estimators.gaussian_mixture import GaussianMixture
     from jaxclust.estimators.kmeans import KMeans
     from jaxclust.estimators.metafeatures import MetafeatureTransformer
-    from jaxclust.estimators.tclass import TClassClassifier
     from jaxclust.estimators.segmentation import DirectedSegmentation
+    from jaxclust.estimators.tclass import TClassClassifier
 
 __all__ = [
     "GAKREM",

@@ -208,3 +208,59 @@ def class_mix(model: Any, *, ax: Axes | None = None) -> Axes:
     ax.yaxis.set_major_locator(MaxNLocator(integer=True))
     ax.set(xlabel="rows", ylabel="region", title="Class mix")
     return ax
+
+
+def progress(model: Any, *, ax: Axes | None = None) -> Axes:
+    """The leader of a ``GAKREM`` search after each generation, named where it changes."""
+    ax, history = _axes(ax), model.history_
+    generations = np.arange(1, model.n_iter_ + 1)
+    excess = history["score"] - history["score"].min()
+    ax.step(generations, excess, "o-", where="post", markersize=3, clip_on=False)
+    names = list(map("{} {}".format, history["n_components"], history["covariance_type"]))
+    changes = [i for i, name in enumerate(names) if not i or name != names[i - 1]]
+    for i in changes[-_MOST_NAMED:]:
+        offset = {"xytext": (4, 5), "textcoords": "offset points"}
+        ax.annotate(f"k = {names[i]}", (generations[i], excess[i]), fontsize=8, **offset)
+    ax.set_yscale("symlog", linthresh=1)
+    ax.set_ylim(-0.1, 3 * max(excess.max(), 1))
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True))
+    ax.set(xlabel="generation", ylabel="score above the best", title="The search's progress")
+    return ax
+
+
+def events(model: Any, series: Any, *, n_events: int = 5, ax: Axes | None = None) -> Axes:
+    """One series, with the events that ``TClassClassifier.explain`` finds marked.
+
+    Several channels are drawn one above the other, each to its own scale.
+    """
+    ax, why = _axes(ax), model.explain(series, n_events)
+    (values,), names = model.transformer_.validated([series]), model.transformer_.channel_names
+    if len(values) > 1:
+        lows, sizes = values.min(axis=1, keepdims=True), np.ptp(values, axis=1, keepdims=True)
+        lanes = -np.arange(len(values))
+        values = 0.9 * ((values - lows) / np.where(sizes > 0, sizes, 1) - 0.5) + lanes[:, None]
+        ax.set_yticks(
+            lanes, [f"channel {-j}" for j in lanes] if names is None else names, parse_math=False
+        )
+    ax.plot(values.T, color="0.45", linewidth=0.9)
+    # Each event gets a bar of its own under the series, since events often overlap.
+    bottom, gap = values.min(), (np.ptp(values) or 1) / 14
+    for rank, event in enumerate(why.events):
+        (first, last), colour = event.frames, _colours(np.array(rank))
+        frames, level = np.arange(first, last + 1), bottom - gap * (rank + 1)
+        rows = values if event.channel is None else values[[event.channel]]
+        style: dict[str, Any] = {"color": colour, "marker": "o" if last - first < 2 else None}
+        ax.plot(frames, rows[:, frames].T, linewidth=2.5, alpha=0.6, **style)
+        label = f"{event.weight:+.2f}  {event.text.split(':')[0]}"
+        ax.plot(
+            [first, last], [level, level], linewidth=4, solid_capstyle="butt", label=label, **style
+        )
+    if why.events:
+        legend = ax.legend(fontsize=8, loc="upper left", bbox_to_anchor=(0, -0.18), frameon=False)
+        for text in legend.get_texts():
+            text.set_parse_math(False)
+    ax.set_xlabel("frame")
+    ax.set_title(
+        f"{why.label} ({why.probability:.0%}) rather than {why.runner_up}", parse_math=False
+    )
+    return ax

@@ -99,7 +99,7 @@ def read(path: str | os.PathLike, kind: str) -> Any:
             ValueError,
             EOFError,
             OSError,
-            NotImplementedError,
+            RuntimeError,
         ):
             found = (None, None, None)
     if found[0] != _FORMAT:

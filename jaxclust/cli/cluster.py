@@ -18,8 +18,6 @@ def run(options: Namespace) -> None:
     results.check_targets(options)
     table = sheet.read(options)
     numbers = columns.numeric(table, options, allow_gaps=True)
-    if n_gaps := np.isnan(numbers.X).sum():
-        table.notes.append(f"Missing cells: {n_gaps}. Their rows are judged by the other cells.")
     types = options.covariance_type
     model = jaxclust.GAKREM(
         options.min_components,
@@ -29,12 +27,7 @@ def run(options: Namespace) -> None:
         options.seed,
         max_time=options.max_time,
     ).fit(numbers.X)
-    if options.output:
-        added = {
-            "cluster": model.labels_,
-            "probability": model.predict_proba(numbers.X).max(axis=1),
-        }
-        results.write_rows(options.output, table, numbers, added)
+    results.store(options, model, table, numbers)
     if options.plot:
         results.write_plot(
             options.plot,
@@ -90,9 +83,10 @@ def _describe(fit: dict[str, Any], names: list[str]) -> list[str]:
     ]
     others = [
         f"k = {scores['n_components'][i]} {scores['covariance_type'][i]} "
-        f"(+{scores['score'][i] - fit['score']:.{places}f})"
-        for i in np.argsort(scores["score"])[1 : 1 + _RUNNERS_UP]
-    ]
+        f"({scores['score'][i] - fit['score']:+.{places}f})"
+        for i in np.argsort(scores["score"])
+        if (scores["n_components"][i], scores["covariance_type"][i]) != (k, fit["covariance_type"])
+    ][:_RUNNERS_UP]
     return [
         f"{k} cluster{'s' * (k != 1)} with {fit['covariance_type']} covariances"
         f"{_meaning(fit['covariance_type'])}.",

@@ -5,16 +5,16 @@ from pathlib import Path
 from typing import Any
 
 
-def _add_command(commands: Any, name: str, purpose: str, added: str, picture: str) -> Any:
-    """Add a command with the options that all share, and return the group for its own."""
-    parser = commands.add_parser(name, help=purpose, description=purpose)
+def _add_table(parser: argparse.ArgumentParser, added: str) -> Any:
+    """Add the options of every command that reads a table, and return the group for results."""
     parser.add_argument(
-        "file", metavar="FILE", help="CSV, TSV, Parquet or .npy; - reads text from standard input"
+        "file", metavar="FILE", help="CSV, TSV, xlsx, Parquet or .npy; - is text on standard input"
     )
-    add = parser.add_argument_group("results").add_argument
-    add("--json", action="store_true", help="print the summary as JSON")
-    add("--output", type=Path, metavar="CSV", help=f"write the input rows plus {added}")
-    add("--plot", type=Path, metavar="PNG", help=f"draw {picture}")
+    results = parser.add_argument_group("results")
+    results.add_argument(
+        "--output", type=Path, metavar="CSV", help=f"write the input rows plus {added}"
+    )
+    results.add_argument("--json", action="store_true", help="print the summary as JSON")
 
     add = parser.add_argument_group("reading").add_argument
     names: dict[str, Any] = {"action": "append", "default": [], "metavar": "A,B"}
@@ -24,7 +24,16 @@ def _add_command(commands: Any, name: str, purpose: str, added: str, picture: st
     add("--delimiter", metavar="CHARACTER", help=r"between cells; \t is a tab (default: detected)")
     add("--decimal", choices=["point", "comma"], help="the decimal mark (default: detected)")
     add("--encoding", choices=["utf-8", "utf-16", "latin-1"], default="utf-8")
+    add("--sheet", metavar="NAME", help="the sheet of a workbook that has several")
+    return results
 
+
+def _add_command(commands: Any, name: str, purpose: str, added: str, picture: str) -> Any:
+    """Add a command that fits a model, and return the group for its own options."""
+    parser = commands.add_parser(name, help=purpose, description=purpose)
+    add = _add_table(parser, added).add_argument
+    add("--model", type=Path, metavar="FILE", help="store the model, for jaxclust predict")
+    add("--plot", type=Path, metavar="PNG", help=f"draw {picture}")
     search = parser.add_argument_group("search")
     search.add_argument("--seed", type=int, default=0, help="the random seed (default: 0)")
     return search
@@ -72,4 +81,10 @@ def make_parser() -> argparse.ArgumentParser:
     add("--trials", type=int, default=1000, metavar="N", help="for --search random (default: 1000)")
     add("--refine", action="store_true", help="let the centroids move off the rows")
     add("--balanced", action="store_true", help="give every class the same total weight")
+
+    purpose = "apply a stored model to a table, and print its rows with the results"
+    predict = commands.add_parser("predict", help=purpose, description=purpose)
+    predict.add_argument("stored", type=Path, metavar="MODEL", help="from --model, or from save()")
+    _add_table(predict, "their results, and print a summary")
+    predict.set_defaults(model=None, plot=None)
     return parser

@@ -1,12 +1,15 @@
 """What every command gives back: a summary, the rows with new columns, and a picture."""
 
+import contextlib
+import copy
 import csv
 import json
 import re
+import sys
 from argparse import Namespace
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 import numpy as np
 
@@ -23,8 +26,11 @@ def check_targets(options: Namespace) -> None:
     """Refuse, before any work, a result that could not be written or would replace the input."""
     if options.plot and options.plot.suffix.lower() not in _PICTURES:
         raise ValueError(f"--plot must end in one of {', '.join(_PICTURES)}.")
-    taken = [Path(options.file)]
-    for target in filter(None, (options.output, options.plot)):
+    if options.output and options.output.suffix.lower() in (".xlsx", ".parquet", ".npy"):
+        raise ValueError("--output is written as text: end its name in .csv or .tsv.")
+    taken = [Path("/dev/stdin" if options.file == "-" else options.file)]
+    taken += [options.stored] if "stored" in options else []
+    for target in filter(None, (options.output, options.model, options.plot)):
         if not target.parent.is_dir() or (target.exists() and not target.is_file()):
             raise ValueError(f"Cannot write {target}: it is not a file in an existing folder.")
         for other in taken:
@@ -39,8 +45,41 @@ def _inert(text: str | None) -> str | None:
     return f"'{text}" if text and _FORMULA.match(text) else text
 
 
-def write_rows(target: Path, sheet: Sheet, numbers: Numbers, added: dict[str, np.ndarray]) -> None:
-    """Write the input rows as they were typed, each followed by its results."""
+def of_rows(model: Any, X: np.ndarray) -> dict[str, np.ndarray]:
+    """The columns that a model adds."""
+    added = (
+        {"region": model.apply(X), "predicted": model.predict(X)}
+        if hasattr(model, "apply")
+        else {"cluster": model.predict(X)}
+    )
+    if hasattr(model, "predict_proba"):
+        added["probability"] = model.predict_proba(X).max(axis=1)
+    return added
+
+
+def store(options: Namespace, model: Any, sheet: Sheet, numbers: Numbers) -> None:
+    """Write the rows and the model of a fit, if they were asked for."""
+    if options.output:
+        write_rows(options.output, sheet, numbers, of_rows(model, numbers.X))
+    if options.model:
+        named = copy.copy(model)
+        named.feature_names_in_ = np.array(numbers.names, object)
+        named.save(options.model)
+
+
+@contextlib.contextmanager
+def _opened(target: Path | None) -> Iterator[TextIO]:
+    if target is None:
+        yield sys.stdout
+        return
+    with atomically(target) as draft, draft.open("w", encoding="utf-8", newline="") as file:
+        yield file
+
+
+def write_rows(
+    target: Path | None, sheet: Sheet, numbers: Numbers, added: dict[str, np.ndarray]
+) -> None:
+    """Write the input rows as they were typed, each followed by its results. None prints them."""
     mark, delimiter = (",", ";") if numbers.decimal == "comma" else (".", ",")
 
     def texts(values: np.ndarray) -> list[Any]:
@@ -51,8 +90,10 @@ def write_rows(target: Path, sheet: Sheet, numbers: Numbers, added: dict[str, np
     def copied(row: Sequence[str | None]) -> Any:
         return row if sheet.is_text else map(_inert, row)
 
-    with atomically(target) as draft, draft.open("w", encoding="utf-8", newline="") as file:
-        writer = csv.writer(file, delimiter="\t" if target.suffix == ".tsv" else delimiter)
+    with _opened(target) as file:
+        is_tabbed = target and target.suffix.lower() == ".tsv"
+        ending = "\r\n" if target else "\n"
+        writer = csv.writer(file, delimiter="\t" if is_tabbed else delimiter, lineterminator=ending)
         writer.writerow(copied(distinct([*sheet.names, *added])))
         for start in range(0, sheet.n_rows, _BATCH_ROWS):
             results = zip(
@@ -80,15 +121,21 @@ def aligned(header: Sequence[str], rows: Sequence[Sequence[str]]) -> list[str]:
 
 
 def print_summary(
-    options: Namespace, sheet: Sheet, numbers: Numbers, fields: dict[str, Any], lines: list[str]
+    options: Namespace,
+    sheet: Sheet,
+    numbers: Numbers,
+    fields: dict[str, Any],
+    lines: list[str],
+    file: TextIO | None = None,
 ) -> None:
     """Print what was read, then a command's ``fields`` as JSON or its ``lines`` as text."""
+    notes = list(sheet.notes)
+    if n_gaps := np.isnan(numbers.X).sum():
+        notes.append(f"Missing cells: {n_gaps}. Their rows are judged by the other cells.")
     if options.json:
         read = {"n_rows": sheet.n_rows, "columns": numbers.names, "skipped": numbers.skipped}
-        summary = read | {"notes": sheet.notes} | fields
-        print(json.dumps(summary, default=lambda array: array.tolist()))
+        print(json.dumps(read | {"notes": notes} | fields, default=lambda array: array.tolist()))
         return
-    print(f"{sheet.n_rows} rows. Columns used: {', '.join(numbers.names)}.")
-    if numbers.skipped:
-        print(f"Columns skipped: {list_skipped(numbers.skipped)}.")
-    print(*sheet.notes, "", *lines, sep="\n")
+    head = [f"{sheet.n_rows} rows. Columns used: {', '.join(numbers.names)}."]
+    head += [f"Columns skipped: {list_skipped(numbers.skipped)}."] * bool(numbers.skipped)
+    print(*head, *notes, "", *lines, sep="\n", file=file)

@@ -30,13 +30,7 @@ def run(options: Namespace) -> None:
         n_trials=options.trials,
     ).fit(numbers.X, y)
     predicted = model.predict(numbers.X)
-    if options.output:
-        added = {
-            "region": model.apply(numbers.X),
-            "predicted": predicted,
-            "probability": model.predict_proba(numbers.X).max(axis=1),
-        }
-        results.write_rows(options.output, table, numbers, added)
+    results.store(options, model, table, numbers)
     if options.plot:
         results.write_plot(
             options.plot,

@@ -1,5 +1,6 @@
 """A user's file as named columns of text, held in DuckDB."""
 
+import csv
 import glob
 import re
 import shutil
@@ -11,8 +12,10 @@ from typing import NamedTuple
 
 import duckdb
 import numpy as np
+import python_calamine as calamine
 
 MISSING = ("", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "?", "-", "--", ".")
+_WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
 _HEAD_ROWS = 100
 _NUMBER = re.compile(r"[-+\u2212]?[\d.,]*\d[.,]?([eE][-+]?\d+)?")
 
@@ -51,18 +54,41 @@ class Sheet(NamedTuple):
 
 def read(options: Namespace) -> Sheet:
     """Read the file that the command line names."""
-    if options.file != "-":
-        return _read(Path(options.file), options)
+    path = Path(options.file)
+    if options.file != "-" and not path.is_file():
+        raise ValueError(f"There is no file {options.file!r}.")
     with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "input")
-        with path.open("wb") as copy:
-            shutil.copyfileobj(sys.stdin.buffer, copy)
-        return _read(path, options)
+        copy = Path(folder, "input")
+        if path.suffix.lower() in _WORKBOOKS:
+            _unpack(path, options.sheet, copy)
+            as_text = Namespace(**vars(options) | {"delimiter": ",", "encoding": "utf-8"})
+            return _read(copy, as_text)._replace(is_text=False)
+        if options.file != "-":
+            return _read(path, options)
+        with copy.open("wb") as file:
+            shutil.copyfileobj(sys.stdin.buffer, file)
+        return _read(copy, options)
+
+
+def _unpack(path: Path, name: str | None, target: Path) -> None:
+    """Write one sheet of a workbook as CSV."""
+    try:
+        with calamine.load_workbook(path) as book:
+            sheets = {one: book.get_sheet_by_name(one) for one in book.sheet_names}
+    except calamine.CalamineError as error:
+        raise ValueError(f"Cannot read {path} as a workbook: {error}") from None
+    filled = [one for one, cells in sheets.items() if cells.height] or list(sheets)[:1]
+    if name not in sheets and (name is not None or len(filled) != 1):
+        raise ValueError(f"{path} has the sheets {', '.join(filled)}. Choose one with --sheet.")
+    with target.open("w", encoding="utf-8", newline="") as file:
+        # A workbook holds every number as a float, and shows a whole one without a fraction.
+        csv.writer(file, quoting=csv.QUOTE_ALL).writerows(
+            [str(cell).removesuffix(".0") if isinstance(cell, float) else cell for cell in row]
+            for row in sheets[name or filled[0]].to_python()
+        )
 
 
 def _read(path: Path, options: Namespace) -> Sheet:
-    if not path.is_file():
-        raise ValueError(f"There is no file {str(path)!r}.")
     database = duckdb.connect(config={"autoinstall_known_extensions": False})
     database.execute("SET enable_progress_bar = false")
     is_text = path.suffix.lower() not in (".parquet", ".npy")

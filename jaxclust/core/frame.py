@@ -12,6 +12,8 @@ from jaxclust.core.sampling import spread_rows
 
 _MEDIAN_ROWS = 63
 _FAR = 1e8
+# A cell counts as at most this many median distances from the origin.
+_OUTLYING = 1000
 
 
 class Table(NamedTuple):
@@ -78,12 +80,19 @@ def standardise(
     total_weight = jnp.sum(weights)
     weights = weights / jnp.max(weights)
     amounts = weights[:, None] if observed is None else jnp.where(observed, weights[:, None], 0)
-    if observed is None:
-        origin = median(X, given)
-    else:
-        origin = jax.vmap(median, 1)(jnp.where(observed, X, 0)[..., None], amounts)[:, 0]
+
+    def middle(cells: Array) -> Array:
+        if observed is None:
+            return median(cells, given)
+        return jax.vmap(median, 1)(jnp.where(observed, cells, 0)[..., None], amounts)[:, 0]
+
+    origin = middle(X)
     centred = jnp.where(amounts > 0, X - origin[None], 0)
-    scale = ratio(jnp.sum(amounts * jnp.abs(centred), axis=0), jnp.sum(amounts, axis=0))
+    usual = middle(jnp.abs(centred))
+    distances = jnp.minimum(
+        jnp.abs(centred), jnp.where(usual > 0, _OUTLYING * usual, jnp.inf)[None]
+    )
+    scale = ratio(jnp.sum(amounts * distances, axis=0), jnp.sum(amounts, axis=0))
     common = jnp.where(jnp.max(scale) > 0, jnp.mean(scale), 1)
     scale = jnp.where((scale > 0) & (not one_scale), scale, common)
     values = centred / scale[None]

@@ -80,6 +80,10 @@ def check_weights(weights: Any, n_rows: int, name: str = "weights") -> Any:
             raise ValueError(f"{name} must be finite and not negative.")
         if not weights.any():
             raise ValueError(f"{name} must not be all zero: no row has any weight.")
+        if not 1e-20 <= weights.max() <= 1e20:
+            raise ValueError(
+                f"The largest of {name} is {weights.max():g}, outside 1e-20 to 1e20. Rescale them."
+            )
     if weights.shape != (n_rows,):
         raise ValueError(f"{name} must have shape ({n_rows},), one per row, not {weights.shape}.")
     return weights

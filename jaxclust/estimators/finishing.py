@@ -53,7 +53,7 @@ class Finish:
         current, rule = devices.to_host((current, rule))
         if rule.limits is not None:
             n_rows: Any = np.asarray(self.n_rows, rule.scale.dtype)
-            rule = rule._replace(limits=rule.limits._replace(n_rows=n_rows))
+            rule = rule._replace(limits=rule.limits._replace(n_rows=n_rows, support=n_rows))
         return Finalist(current, rule)
 
     def score(self, finalists: list[Finalist], exact: bool = False) -> None:

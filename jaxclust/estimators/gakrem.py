@@ -125,6 +125,11 @@ class GAKREM(MixtureEstimator):
         if max_time is not None and mesh is not None and mesh.is_multi_process:
             raise ValueError("Several hosts cannot share max_time. Use max_generations.")
         n_rows, d = int(np.count_nonzero(weights)), X.shape[1]
+        if self.criterion in ("bic", "icl", "aic") and weights.sum() < min(n_rows, 3):
+            raise ValueError(
+                f"sample_weight sums to {weights.sum():g}, which {self.criterion} would take for the "
+                "number of rows. Scale the weights to a mean of 1."
+            )
         names = models.check_names(self.covariance_type, d)
         if max(n_rows, weights.sum()) < guard.rows_needed(models.MODELS["full"], d):
             # No model off the columns' axes could win, and they are by far the slowest.

@@ -64,7 +64,7 @@ class GaussianMixture(MixtureEstimator):
         n_components: int = 1,
         *,
         covariance_type: str = "full",
-        tol: float = 1e-6,
+        tol: float = restarts.TOL,
         reg_covar: float | str = "auto",
         max_iter: int = 1000,
         n_init: int = restarts.N_INIT,

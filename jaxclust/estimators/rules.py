@@ -26,7 +26,7 @@ def _condition(columns: Columns, column: int, threshold: float, is_above: bool) 
     amount = f"{'more than' if is_above else 'at most'} {int(threshold)}"
     if feature == "coverage":
         return f"{amount} of its frames lie in {noun}{kind}"
-    return f"it has {noun}{kind} {amount} time{'s' * (threshold >= 2)}"
+    return f"it has {noun}{kind} {amount} time{'s' if threshold >= 2 else ''}"
 
 
 def of_tree(learner: Any, columns: Columns) -> str:

@@ -9,8 +9,8 @@ from jaxclust.estimators import frames
 from jaxclust.series.pipeline import Block
 
 MAX_FRAMES = 2**22
-_BLOCK_FRAMES = 2**14
-_MOST_SERIES = 32
+_BLOCK_FRAMES = 2**13
+_MOST_SERIES = 64
 _LARGEST = 1e30
 
 
@@ -60,9 +60,9 @@ def validate(X: Any, n_channels: int | None, may_be_empty: bool = False) -> list
 
 
 def padded_length(n_frames: int) -> int:
-    """The next of 32, 48, 64, 96 and so on."""
-    power = max(1 << max(n_frames - 1, 1).bit_length(), 32)
-    return power * 3 // 4 if 32 < power and n_frames <= power * 3 // 4 else power
+    """The next of 16, 24, 32, 48 and so on."""
+    power = max(1 << max(n_frames - 1, 1).bit_length(), 16)
+    return power * 3 // 4 if power > 16 and n_frames <= power * 3 // 4 else power
 
 
 def pad(collection: list[np.ndarray], origin: np.ndarray, n_series: int, n_frames: int) -> Block:

@@ -54,9 +54,9 @@ class TClassClassifier(ClassifierMixin, BaseEstimator):
         The options are those of ``MetafeatureTransformer``, such as ``search="kmeans"``.
         """
         thesis: dict[str, Any] = {
-            "widths": (15,),
+            "widths": (7,),
             "differences": (0,),
-            "features": ("membership",),
+            "features": ("presence",),
             "n_segmentations": 1,
             "n_trials": 1000,
             "max_events": 4096,

@@ -155,7 +155,7 @@ def prepare(
     ``seeds_evenly`` is for a sample that gives its most telling rows the least weight.
     """
     table = standardise(X, weights, observed, one_scale=models.are_round(design.names))
-    limits = guard.measure(table, design.is_diagonal)
+    limits = guard.measure(table, design.is_diagonal, _FEW_ROWS)
     rows = tiling.tile(
         table.rows,
         design.plan(X.shape, observed is not None).tile_rows,

@@ -15,6 +15,8 @@ from jaxclust.mixture import guard, models, trial
 from jaxclust.mixture.trial import Trial
 
 N_FINALISTS = 3
+# Rounded measurements repeat about this often by chance.
+_CHANCE_COPIES = 1.25
 # With nearly a component for each row, a shared covariance would collapse too.
 _ROWS_PER_COMPONENT = 3
 # In total log-likelihood: the gain for each step at which EM stops, in the search and at its end.
@@ -37,10 +39,11 @@ class _Entrant(NamedTuple):
     is_exact: Array
 
 
-def score(records: Record, problem: Problem, design: Design) -> Array:
-    """The criterion for each record."""
-    summary = scoring.summarise(records, design.names, len(problem.scale), problem.total_weight)
-    return design.criterion(summary)
+def score(records: Record, problem: Problem, design: Design, *, as_reported: bool = False) -> Array:
+    """The criterion for each record. In the search, wholesale copies of rows are no evidence."""
+    excess = 1 if as_reported else jnp.maximum(problem.limits.copies / _CHANCE_COPIES, 1)
+    n_rows = problem.total_weight / excess
+    return design.criterion(scoring.summarise(records, design.names, len(problem.scale), n_rows))
 
 
 def simplest_model(design: Design, n_columns: int) -> int:

@@ -65,7 +65,9 @@ def report(state: evolution.State, problem: Problem, design: Design) -> GakremFi
 
     def scores(records: Record) -> Scores:
         likelihood = records.log_likelihood - problem.log_volume
-        score = racing.score(records._replace(log_likelihood=likelihood), problem, design)
+        score = racing.score(
+            records._replace(log_likelihood=likelihood), problem, design, as_reported=True
+        )
         floats = (score, likelihood, records.uncertainty)
         masked = (jnp.where(records.n_components > 0, a, jnp.nan) for a in floats)
         return Scores._make([*masked, records.n_components, records.model])

@@ -17,6 +17,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Float
 
+from jaxclust.core import genetic
 from jaxclust.core.arrays import ratio
 from jaxclust.core.frame import Table
 from jaxclust.core.sampling import spread_rows
@@ -28,6 +29,7 @@ from jaxclust.mixture.models import IDENTITY, VARIABLE, Model
 from jaxclust.mixture.parameters import Mixture, blank_unused
 
 _MOST_ROWS = 2**11
+_MOST_COPIES = 4
 # In squared grid steps. Above the floor, a density summed over the grid is within 1e-4 of 1, so
 # spikes gain nothing. Below the other, about nine rows in ten have the same value.
 _GRID_FLOOR = 0.5
@@ -43,13 +45,17 @@ class Limits(NamedTuple):
         grid: The square of each column's smallest step between two values; 0 if it is constant.
         redundant: The floor for a column that is a linear function of the earlier ones, else 0.
         units: Each column's unit in the user's data, relative to the largest.
-        n_rows: The sum of the weights, or the number of rows if that is more.
+        n_rows: The distinct rows. On a coarse grid, the sum of the weights or all the rows.
+        support: The same, but fewer if the rows have copies, which make chance alignments pay.
+        copies: How often a distinct row occurs on average, or 1 on a coarse grid.
     """
 
     grid: Float[Array, " d"]
     redundant: Float[Array, " d"]
     units: Float[Array, " d"]
     n_rows: Float[Array, ""]
+    support: Float[Array, ""]
+    copies: Float[Array, ""]
 
 
 def _sorted_columns(values: Float[Array, "rows d"]) -> Float[Array, "d rows"]:
@@ -63,10 +69,19 @@ def _sorted_columns(values: Float[Array, "rows d"]) -> Float[Array, "d rows"]:
     return lax.bitcast_convert_type(flip_negatives(keys), values.dtype)
 
 
-def measure(table: Table, is_diagonal: bool) -> Limits:
-    """Find the limits of a table, from a sample if it is large."""
+def _count_distinct(values: Float[Array, "rows d"]) -> Array:
+    bits = lax.bitcast_convert_type(
+        jnp.where(values == 0, 0, values).astype(jnp.float32), jnp.int32
+    )
+    odd = 2 * jnp.arange(values.shape[1], dtype=jnp.int32)[None] + 1
+    hashes = lax.sort(genetic.fingerprint((bits ^ (bits >> 16)) * odd), is_stable=False)
+    return jnp.sum(jnp.diff(hashes) != 0, dtype=values.dtype) + 1
+
+
+def measure(table: Table, is_diagonal: bool, most_hashed: int = _MOST_ROWS) -> Limits:
+    """Find the limits of a table, from a sample if it is large. Copies need a larger one."""
     values, present = lax.stop_gradient(table.values), table.weights > 0
-    variances = jnp.sum(values**2, axis=0) / jnp.sum(present, dtype=values.dtype)
+    variances = jnp.sum(jnp.minimum(values**2, 100), axis=0) / jnp.sum(present, dtype=values.dtype)
     # The origin is a value of every column. Steps from it are seen even if few rows leave it.
     step = jnp.min(jnp.where(values == 0, jnp.inf, jnp.abs(values)), axis=0)
     is_whole = present
@@ -81,6 +96,16 @@ def measure(table: Table, is_diagonal: bool) -> Limits:
     steps = jnp.diff(ordered, axis=1)
     is_step = steps > 4 * jnp.finfo(values.dtype).eps * jnp.abs(ordered[:, 1:])
     step = jnp.minimum(step, jnp.min(steps, axis=1, where=is_step, initial=jnp.inf))
+    # Off a coarse grid, equal rows are copies, and a copy adds nothing to a covariance's support.
+    n_steps, n_long = (
+        jnp.sum(a, 1, values.dtype) for a in (is_step, is_step & (steps > 4 * step[:, None]))
+    )
+    n_present, is_fine = jnp.sum(present, dtype=values.dtype), jnp.any(n_long > 0.7 * n_steps)
+    hashed = table.values if len(table.values) <= most_hashed else values
+    n_distinct = jnp.minimum(
+        _count_distinct(hashed) * jnp.maximum(n_present / len(hashed), 1), n_present
+    )
+    n_rows = jnp.where(is_fine, n_distinct, table.n_rows)
     if len(table.values) > _MOST_ROWS:
         stride = min(max(_MOST_ROWS // (4 * values.shape[1]), 1), 4)
         values, is_whole = values[::stride], is_whole[::stride]
@@ -90,7 +115,9 @@ def measure(table: Table, is_diagonal: bool) -> Limits:
         grid=jnp.where(jnp.isfinite(step), step**2, 0),
         redundant=jnp.where(is_redundant, _REDUNDANT_FLOOR * variances, 0),
         units=table.scale / jnp.max(table.scale),
-        n_rows=table.n_rows,
+        n_rows=n_rows,
+        support=n_rows / jnp.clip(table.n_rows / n_rows, 1, _MOST_COPIES),
+        copies=jnp.where(is_fine, n_present / n_distinct, 1),
     )
 
 
@@ -121,7 +148,9 @@ def maximise(
     # Only a shape of its own lets a component lie flat on its rows.
     needed = jnp.where(model.shape == VARIABLE, rows_needed(model, n_columns), 3)
     owns_a_part = (model.volume == VARIABLE) | (model.shape == VARIABLE)
-    too_few = (weights * limits.n_rows < needed.astype(dtype)[:, None] - 0.5) & owns_a_part[:, None]
+    too_few = (weights * limits.support < needed.astype(dtype)[:, None] - 0.5) & owns_a_part[
+        :, None
+    ]
     moments = moments._replace(covariances=choose(too_few, pooled(moments), moments.covariances))
     mixture, axes = constrain(blank_unused(moments), model, limits.units, axes, n_sweeps)
     mixture = blank_unused(mixture)

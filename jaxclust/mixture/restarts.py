@@ -20,6 +20,7 @@ from jaxclust.mixture.rule import Rule
 from jaxclust.mixture.trial import Trial
 
 N_INIT = 8
+TOL = 1e-7
 # A start is given up when this many steps like its last would not make it the best.
 _HORIZON = 200
 # Above this, one step's gain stands clear of float32's noise.
@@ -71,7 +72,7 @@ def fit(
     fixed: Any = None,
     reg_covar: float | None = None,
     max_steps: int = 1000,
-    tol: float = 1e-6,
+    tol: float = TOL,
     tile_bytes: int | None = None,
     mesh: Mesh | None = None,
 ) -> MixtureFit:

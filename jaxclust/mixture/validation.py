@@ -91,7 +91,7 @@ def _cross_validate(
     (n_folds, k, n_init), is_diagonal = sizes, models.axis_aligned([name])
     table = standardise(X, weights, observed, one_scale=models.are_round([name]))
     limits = guard.measure(table, is_diagonal)
-    limits = limits._replace(n_rows=limits.n_rows * (1 - 1 / n_folds))
+    limits = limits._replace(support=limits.support * (1 - 1 / n_folds))
     fold_key, key = jax.random.split(key)
     order = jnp.argsort(jnp.where(table.weights > 0, jax.random.uniform(fold_key, (len(X),)), 2))
     folds = jnp.argsort(order).astype(jnp.int32) % n_folds

@@ -38,6 +38,7 @@ class _Shape(Metafeature):
 class _Stretch(_Shape):
     """Steps of one direction in a row, which cover at least ``min_length`` frames."""
 
+    tolerance: float = 0.3
     min_length: int = 2
 
     def __call__(self, values: Array, lengths: Array) -> Events:
@@ -63,9 +64,9 @@ class Increasing(_Stretch):
     Example:
         >>> import jax.numpy as jnp
         >>> from jaxclust import series
-        >>> events = series.Increasing()(jnp.array([[5.0, 1, 2, 6, 0]]), jnp.array([5]))
+        >>> events = series.Increasing()(jnp.array([[3.0, 1, 3, 5, 1]]), jnp.array([5]))
         >>> events.parameters[events.present].tolist()
-        [[2.0, 3.0, 2.5, 3.0]]
+        [[2.0, 3.0, 2.0, 3.0]]
     """
 
     name, parameters, sign = "rise", ("time", "mean", "slope", "duration"), 1

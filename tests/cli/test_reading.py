@@ -5,6 +5,7 @@ import sys
 
 import duckdb
 import numpy as np
+import openpyxl
 import pytest
 
 from jaxclust.cli import columns, sheet
@@ -123,3 +124,22 @@ def test_another_encoding_is_named_and_can_be_read(read):
     with pytest.raises(ValueError, match="--encoding"):
         read(text, encoding="latin-1")
     assert read(text, "--encoding", "latin-1", encoding="latin-1").names == ["größe", "b"]
+
+
+def test_a_workbook_reads_as_the_clean_file(tmp_path):
+    book, path = openpyxl.Workbook(), tmp_path / "t.xlsx"
+    for row in (["Results"], [], ["a", "b", "note"], *([*row, "x, y"] for row in NUMBERS)):
+        book.active.append(row)
+    book.create_sheet("Empty")
+    book.save(path)
+    found = numbers_of(path)
+    assert (found.names, found.X.tolist(), found.skipped) == (["a", "b"], NUMBERS, {"note": "text"})
+    book["Empty"].append(["z"])
+    book["Empty"].append([7])
+    book.save(path)
+    with pytest.raises(ValueError, match="--sheet"):
+        numbers_of(path)
+    assert numbers_of(path, "--sheet", "Empty").X.tolist() == [[7]]
+    path.write_bytes(path.read_bytes()[:500])
+    with pytest.raises(ValueError, match="as a workbook"):
+        numbers_of(path)
