@@ -1,8 +1,9 @@
 """Settings for the tests and the doctests: no silent promotion, and the same examples each run."""
 
+import os
+
 import jax
 import matplotlib
-import pytest
 from hypothesis import settings
 
 jax.config.update("jax_numpy_rank_promotion", "raise")
@@ -12,11 +13,15 @@ matplotlib.use("agg")
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=20, database=None)
 settings.load_profile("seeded")
 
-_KERNELS = ("core", "directed", "kmeans", "mixture", "test_precision.py", "test_disparity.py")
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--quick-compile", action="store_true", help="skip LLVM's optimisations: thrice as quick"
+    )
 
 
-@pytest.fixture(autouse=True)
-def _compile_sooner(request):
-    """Most of the suite's time is LLVM's, so only the kernels' tests get optimised machine code."""
-    is_kernel = "tests" in request.path.parts and set(_KERNELS) & set(request.path.parts[-2:])
-    jax.config.update("jax_disable_most_optimizations", not is_kernel)
+def pytest_configure(config):
+    if config.getoption("quick_compile"):
+        flags = "--xla_backend_optimization_level=0 --xla_cpu_parallel_codegen_split_count=1"
+        older = " --xla_cpu_use_fusion_emitters=false" if jax.__version_info__ < (0, 11) else ""
+        os.environ["XLA_FLAGS"] = flags + older

@@ -1,5 +1,6 @@
 """The command line. Nothing heavy is imported until a command runs."""
 
+import gc
 import importlib
 import os
 import sys
@@ -15,6 +16,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     options = make_parser().parse_args(arguments)
     if "jax" not in sys.modules:
         _keep_programs()
+        # Importing and tracing make millions of objects, and hardly any garbage.
+        gc.set_threshold(200_000)
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: _complain("warning", message)

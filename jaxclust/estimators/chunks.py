@@ -23,7 +23,7 @@ T = TypeVar("T")
 Kernel = Callable[..., Any]
 """A pure function of ``(parameters, X, weights, observed, *options)``. The options are static."""
 
-_SIZES = (2**10, 2**13, 2**16, 2**18)
+_SIZES = (2**4, 2**10, 2**13, 2**16, 2**18)
 _CHUNK_CELLS = 2**21
 _BLOCK_CELLS, _BLOCK_ROWS = 2**18, 2**15
 _ACCELERATOR_GAIN = 16
@@ -99,6 +99,8 @@ class Pass:
     allow_gaps: bool = False
     mesh: Any = None
     is_finite: bool = False
+    width: int = 1
+    """The numbers that a kernel returns for each row."""
 
     def _on_chunk(
         self, each: list[Any], weights: Any, job: _Job, size: int, at: slice, piece: Any
@@ -127,7 +129,7 @@ class Pass:
     ) -> Iterator[T]:
         """``use(position, results)`` for each chunk in order, with a result for each of ``each``."""
         is_resident, (n_rows, d) = isinstance(self.X, jax.Array), self.X.shape
-        size = n_rows if is_resident else _chunk_rows(n_rows, d)
+        size = n_rows if is_resident else _chunk_rows(n_rows, max(d, self.width))
         # On a CPU, a block of rows stays in the cache from its centring to its result.
         is_cut = not is_resident and self.mesh is None and size > 2**10 and devices.on_cpu()
         block = min(_block_rows(d), size) if is_cut else size
@@ -163,7 +165,7 @@ class Pass:
                 work, remedy = f"A result of the shape {shape}", "Pass fewer rows at a time."
                 memory.check(math.prod(shape) * kind.itemsize, work, remedy, on_host=True)
                 wholes.append(np.empty(shape, kind))
-            np.multiply(part, unit, wholes[0][at], dtype=wholes[0].dtype, casting="unsafe")
+            wholes[0][at] = part if unit == 1 else np.multiply(part, unit, dtype=wholes[0].dtype)
 
         collections.deque(self.visit(store, kernel, [parameters], options), 0)
         return wholes[0]

@@ -1,12 +1,18 @@
 """The origin and the units in which a user's rows reach the device."""
 
-from typing import Any, NamedTuple
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+T = TypeVar("T")
+
+_MOST_REMEMBERED = 16
+_FEW_CELLS = 2**8
 _PIECE_CELLS = 2**15
 # A far row is brought in to here, where its squared distances are still finite.
 _FARTHEST = 1e15
@@ -15,6 +21,25 @@ _FARTHEST = 1e15
 def device_dtype() -> np.dtype:
     """float32, or float64 where the user has enabled it in JAX."""
     return np.dtype(jax.dtypes.canonicalize_dtype(float))
+
+
+def remembered(function: Callable[..., T]) -> Callable[..., T]:
+    """Keep the last few results for small arrays, by their values, to predict a row sooner."""
+    results: dict[tuple, T] = {}
+
+    @functools.wraps(function)
+    def recall(*values: Any) -> T:
+        arrays = list(map(np.asarray, values))
+        if sum(array.size for array in arrays) > _PIECE_CELLS:
+            return function(*values)
+        key = (device_dtype(), *((a.dtype, a.shape, a.tobytes()) for a in arrays))
+        if (result := results.get(key)) is None:
+            if len(results) >= _MOST_REMEMBERED:
+                results.clear()
+            result = results[key] = function(*values)
+        return result
+
+    return recall
 
 
 class Frame(NamedTuple):
@@ -75,6 +100,10 @@ def _aligned_zeros(shape: tuple[int, int]) -> np.ndarray:
 
 def pad(X: np.ndarray, frame: Frame, n_rows: int) -> np.ndarray:
     """Move rows into a frame on the host, round them once, and pad them with zeros."""
+    if X.size <= _FEW_CELLS and n_rows <= _FEW_CELLS:
+        padded = np.zeros((n_rows, X.shape[1]), device_dtype())
+        padded[: len(X)] = np.maximum(np.minimum((X - frame.origin) / frame.scale, 1e30), -1e30)
+        return padded
     padded, d = _aligned_zeros((n_rows, X.shape[1])), X.shape[1]
     terms = np.array([frame.origin, 1 / frame.scale])
     with np.errstate(over="ignore"):

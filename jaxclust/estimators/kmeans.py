@@ -59,7 +59,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ta
         inertia_: The weighted sum of squared distances, or of cosine distances.
         n_iter_: The Lloyd steps of the last descent.
         n_clusters_: The k that was chosen.
-        scores_: The quality of each k that was offered.
+        scores_: The quality of each k that was offered, or NaN if there was no choice.
         counts_: The weight of each cluster's rows, which ``partial_fit`` goes on from.
 
     Example:
@@ -163,9 +163,10 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ta
             max_steps=self.max_iter,
             tol=tol,
             shift_tol=float(shift_tol / scale**2),
+            is_prepared=True,
             mesh=mesh,
         )
-        found = devices.to_host(found._replace(labels=None))  # type: ignore[arg-type]
+        found = devices.to_host(found)
         if found.status == Status.NOT_FINITE:
             raise ValueError("The inertia overflows: some rows are too far from all the others.")
         self.n_clusters_ = k = int(found.n_clusters)

@@ -1,5 +1,6 @@
 """k-means on rows that come a chunk at a time."""
 
+import dataclasses
 from typing import Any
 
 import jax.numpy as jnp
@@ -37,19 +38,24 @@ def appeal(parameters: tuple[Array, Array], X: Array, *_: None) -> Array:
     return 1 + jnp.fmin(placing.assign(points, X)[1] / mean_error, _MOST_APPEAL)
 
 
+@frames.remembered
+def _prepared(centres: np.ndarray) -> tuple[np.ndarray, Frame]:
+    origin = np.sort(centres, axis=0)[len(centres) // 2]
+    reaches = np.sort(np.abs(centres - origin).max(axis=1))
+    frame = Frame.near(
+        origin, reaches[(len(reaches) - 1) // 2] or reaches[-1] or np.abs(origin).max()
+    )
+    return ((centres - frame.origin) / frame.scale).astype(frames.device_dtype()), frame
+
+
 class Placing:
     """Rows against centres that are in the user's units."""
 
     def __init__(
         self, centres: np.ndarray, X: sources.Rows, mesh: Any, is_finite: bool = True
     ) -> None:
-        origin = np.sort(centres, axis=0)[len(centres) // 2]
-        reaches = np.sort(np.abs(centres - origin).max(axis=1))
-        frame = Frame.near(
-            origin, reaches[(len(reaches) - 1) // 2] or reaches[-1] or np.abs(origin).max()
-        )
+        self.points, frame = _prepared(centres)
         self.rows, self.scale = Pass(X, frame, False, mesh, is_finite), float(frame.scale[0])
-        self.points = ((centres - frame.origin) / frame.scale).astype(frames.device_dtype())
 
     def labels(self) -> Any:
         """Each row's nearest centre. The first wins a tie."""
@@ -58,7 +64,8 @@ class Placing:
     def distances(self, squared: bool, dtype: Any, factor: float = 1) -> Any:
         """Each row's distance from each centre, times ``factor``."""
         unit = factor * self.scale ** (1 + squared)
-        return self.rows.map(_distances, self.points, squared, dtype=dtype, unit=unit)
+        rows = dataclasses.replace(self.rows, width=len(self.points))
+        return rows.map(_distances, self.points, squared, dtype=dtype, unit=unit)
 
     def inertia(self, weights: np.ndarray) -> float:
         """The weighted sum of squared distances."""

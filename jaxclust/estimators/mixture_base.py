@@ -60,6 +60,22 @@ def _fills(mixture: Mixture, X: Array, _: None, observed: Any) -> Array:
     return X if observed is None else distribution.filled(mixture, X, observed)
 
 
+@frames.remembered
+def _in_own_frame(
+    weights: Any, means: Any, covariances: Any, n_slots: int
+) -> tuple[Mixture, Frame]:
+    heaviest, k = np.argmax(weights), len(weights)
+    own = covariances[heaviest]
+    frame = Frame.near(means[heaviest], np.sqrt(np.diag(own) if own.ndim == 2 else own))
+
+    def padded(part: np.ndarray) -> Any:
+        slots = np.zeros((max(n_slots, k), *part.shape[1:]), frames.device_dtype())
+        slots[:k] = part
+        return slots
+
+    return Mixture(*map(padded, frame.from_users((weights, means, covariances)))), frame
+
+
 class MixtureEstimator(DensityMixin, TableEstimator):
     """Predictions, scores and samples from the fitted attributes, which a subclass sets.
 
@@ -94,29 +110,20 @@ class MixtureEstimator(DensityMixin, TableEstimator):
     @property
     def mixture_(self) -> Mixture:
         """The fitted parameters, as the functions of ``jaxclust.mixture`` take them."""
-        check_is_fitted(self)
+        if not self.__sklearn_is_fitted__():
+            check_is_fitted(self)
         return Mixture._make([self.weights_, self.means_, self._covariances()])
 
     def _standardised(self, n_slots: int = 0) -> tuple[Mixture, Frame]:
         """The mixture for the device, and the frame that it assumes."""
-        weights, means, covariances = parts = self.mixture_
-        heaviest, k = np.argmax(weights), len(weights)
-        own = covariances[heaviest]
-        frame = Frame.near(means[heaviest], np.sqrt(np.diag(own) if own.ndim == 2 else own))
+        return _in_own_frame(*self.mixture_, n_slots)
 
-        def padded(part: np.ndarray) -> Any:
-            slots = np.zeros((max(n_slots, k), *part.shape[1:]), frames.device_dtype())
-            slots[:k] = part
-            return slots
-
-        return Mixture(*map(padded, frame.from_users(parts))), frame
-
-    def _pass(self, X: sources.Rows) -> tuple[Mixture, Pass]:
-        k, d = self.mixture_.means.shape
+    def _pass(self, X: sources.Rows, is_wide: bool = False) -> tuple[Mixture, Pass]:
+        k, d = self.means_.shape
         # Unused slots let mixtures of different sizes share a compiled program.
         n_slots = max(16 if d <= 16 else 1, 1 << (k - 1).bit_length()) if len(X) <= _FEW_ROWS else k
         mixture, frame = self._standardised(n_slots)
-        return mixture, Pass(X, frame, True, self._mesh_for(X))
+        return mixture, Pass(X, frame, True, self._mesh_for(X), width=k if is_wide else 1)
 
     def _validated(self, X: Any) -> sources.Rows:
         return sources.validate(self, X, reset=False)
@@ -135,7 +142,7 @@ class MixtureEstimator(DensityMixin, TableEstimator):
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """The probability of each component for each row, ``[rows, k]``."""
-        mixture, rows = self._pass(self._validated(X))
+        mixture, rows = self._pass(self._validated(X), is_wide=True)
         shares, k = rows.map(_of_logits, mixture, distribution.posterior), len(self.weights_)
         return shares if shares.shape[1] == k else shares[:, :k].copy()
 

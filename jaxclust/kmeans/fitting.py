@@ -40,7 +40,7 @@ class KMeansFit(NamedTuple):
         status: A ``Status``.
         n_steps: The Lloyd steps of the last descent.
         n_clusters: The k that was chosen.
-        scores: The quality of each k that was offered.
+        scores: The quality of each k that was offered, or NaN if there was no choice.
     """
 
     centers: Float[Array, "k columns"]
@@ -59,6 +59,7 @@ class _Design:
     random_starts: bool
     cosine: bool
     quality: qualities.Quality
+    is_prepared: bool
     tile_bytes: int | None
 
     @property
@@ -93,6 +94,7 @@ def fit(
     max_steps: int = 300,
     tol: float = TOL,
     shift_tol: float = 0.0,
+    is_prepared: bool = False,
     tile_bytes: int | None = None,
     mesh: Mesh | None = None,
 ) -> KMeansFit:
@@ -118,6 +120,8 @@ def fit(
         max_steps: The most Lloyd steps in one descent.
         tol: A descent has converged once a step saves no more than this share of the inertia,
         shift_tol: or once the centres' squared moves sum to no more than this.
+        is_prepared: Promises that ``X`` is finite, centred and of about unit size, and that no
+            labels or gradients are wanted. That saves several passes.
         tile_bytes: The working memory for one tile. The default suits the device.
         mesh: Devices that share the rows, or the candidates if its axis is named so.
 
@@ -130,7 +134,7 @@ def fit(
     """
     choices = check_choices(n_clusters)
     inputs.check_choice("metric", metric, METRICS)
-    X = inputs.as_table(X, max(choices), "n_clusters")
+    X = X if is_prepared else inputs.as_table(X, max(choices), "n_clusters")
     given = None
     if isinstance(init, str):
         inputs.check_choice("init", init, ("k-means++", "random"))
@@ -148,6 +152,7 @@ def fit(
         given is None and init == "random",
         metric == "cosine",
         qualities.resolve(quality),
+        is_prepared,
         tile_bytes,
     )
     n_bytes = 16 * design.n_init * design.n_slots * X.shape[1] + 16 * design.n_slots**2
@@ -186,7 +191,7 @@ def _starts(key: Array, rows: Rows, design: _Design) -> Float[Array, "starts k c
 @compiled("design")
 def _fit(key: Array, X: Array, weights: Array | None, options: tuple, design: _Design) -> KMeansFit:
     found = run_search(functools.partial(_search, design), key, X, weights, *options)
-    return gradient.attach(found, design.cosine, X, weights)
+    return found if design.is_prepared else gradient.attach(found, design.cosine, X, weights)
 
 
 def _search(
@@ -199,6 +204,8 @@ def _search(
     patience: Array | None,
 ) -> KMeansFit:
     table, k = standardise(X, weights, one_scale=True), design.n_slots
+    if design.is_prepared:
+        table = table._replace(values=X, origin=jnp.zeros_like(X[0]), scale=jnp.ones_like(X[0]))
     if design.cosine:
         X, zeros = descent.unit_length(X), jnp.zeros_like(table.origin)
         values = jnp.where(table.weights[:, None] > 0, X, 0)
@@ -228,7 +235,7 @@ def _search(
     mean = jnp.sum(table.weights[:, None] * table.values, 0, keepdims=True) / jnp.sum(table.weights)
     total = jnp.sum(table.weights * jnp.sum((table.values - mean) ** 2, axis=1))
     summary = qualities.Summary(runs.inertia / total, table.n_rows, choices.astype(X.dtype))
-    scores = design.quality(summary)
+    scores = design.quality(summary) if len(choices) > 1 else jnp.full(1, jnp.nan, X.dtype)
     best = jnp.argmax(jnp.where(jnp.isnan(scores), -np.inf, scores))
     winner = tiling.take(runs, best)
 
@@ -236,12 +243,13 @@ def _search(
     everyone = rows
     if weights is not None:
         everyone = design.tile((X - table.origin[None]) / table.scale[None], weights)
+    labels = descent.assign(tiling.take(winner.centers, None), everyone, len(X))[0][:, 0]
     unit = table.scale[0] ** 2 * (1 if weights is None else weights.max())
     status = jnp.where(winner.has_converged, Status.CONVERGED.value, Status.UNFINISHED.value)
     centers = winner.centers.points * table.scale[None] + table.origin[None]
     return KMeansFit(
         centers=jnp.where(winner.centers.used[:, None], centers, jnp.nan),
-        labels=descent.assign(tiling.take(winner.centers, None), everyone, len(X))[0][:, 0],
+        labels=jnp.zeros(0, jnp.int32) if design.is_prepared else labels,
         inertia=winner.inertia * unit / (2 if design.cosine else 1),
         status=jnp.where(jnp.isfinite(winner.inertia), status, Status.NOT_FINITE.value),
         n_steps=winner.n_steps,

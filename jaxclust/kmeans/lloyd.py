@@ -46,6 +46,9 @@ def tile(
     """Rows for passes with k centres. The options are those of ``tiling.plan``."""
     tile_rows = tiling.plan(len(values), 1, k, values.shape[1], **options).tile_rows
     lazily = values.shape[1] > (distances.FEW_COLUMNS if is_one_pass else _MOST_TRANSPOSED)
+    if lazily and not len(values) & (len(values) - 1):
+        # Tiles that divide the table are a view of it, where others would be a padded copy.
+        tile_rows = 1 << tile_rows.bit_length() - 1
     return tiling.tile((values, weights), tile_rows, n_rows, lazily=lazily)
 
 

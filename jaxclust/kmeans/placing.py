@@ -34,7 +34,9 @@ def distances_from(points: Float[Array, "k d"], X: Array, squared: bool) -> Floa
             jnp.any(squares < _NEAR * lengths), lambda: by_differences(x), lambda: squares
         )
 
-    form: Callable[[Array], Array] = by_differences if X.shape[1] <= 16 else by_product
+    form: Callable[[Array], Array] = (
+        by_differences if X.shape[1] <= distances.FEW_COLUMNS else by_product
+    )
     squares = tiling.map_blocks(
         form, X, tiling.plan(len(X), 1, len(points)).tile_rows, devices.ROWS
     )

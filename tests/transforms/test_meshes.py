@@ -116,7 +116,7 @@ def test_two_processes_that_each_hold_half_of_the_rows():
             [sys.executable, "-m", two_hosts.__name__, address, str(i)],
             stdout=subprocess.PIPE,
             cwd=Path(__file__).parents[2],
-            env=settings | {"JAX_DISABLE_MOST_OPTIMIZATIONS": "1", "JAX_PLATFORMS": "cpu"},
+            env=settings | {"JAX_PLATFORMS": "cpu"},
         )
         for i in range(2)
     ]
