@@ -2,14 +2,18 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+PYTEST := $(BIN)/python -m pytest -q -n auto --maxprocesses 4 --dist loadfile
+# Most of the tests' time is compiling, so only these get fully optimised machine code.
+KERNELS := tests/core tests/directed tests/kmeans tests/mixture tests/test_precision.py
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint docs notebooks wheel bench
 
 demo: $(VENV)/.has-package
 	$(BIN)/jaxclust cluster jaxclust/datasets/faithful.csv
 
 test: $(VENV)/.has-test
-	$(BIN)/python -m pytest -q -n auto --maxprocesses 4 --dist loadfile $(ARGS)
+	$(PYTEST) $(KERNELS)
+	$(PYTEST) --quick-compile $(KERNELS:%=--ignore=%)
 
 lint: $(VENV)/.has-lint
 	$(BIN)/ruff check .
@@ -17,7 +21,17 @@ lint: $(VENV)/.has-lint
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# DATA is the folder of public tables. Without it, only the generated cases run.
+docs: $(VENV)/.has-docs
+	$(BIN)/mkdocs build --strict
+
+# ARGS=--inplace stores the outputs.
+notebooks: $(VENV)/.has-docs
+	PATH="$(abspath $(BIN)):$$PATH" jupyter execute $(ARGS) notebooks/*.ipynb
+
+wheel:
+	PYTHON=$(PYTHON) .ci/check-installs
+
+# DATA is the folder of public tables and series. Without it, only the generated cases run.
 bench: $(VENV)/.has-bench
 	$(BIN)/python -m pytest bench $(if $(DATA),--data=$(DATA)) $(ARGS)
 

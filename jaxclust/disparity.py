@@ -115,7 +115,7 @@ def _chi_squared(counts: Array) -> Array:
 def information_gain(table: Any) -> Float[Array, " *batch"]:
     """``H(class) + H(region) - H(cell)``, in bits.
 
-    Example:
+    Examples:
         >>> from jaxclust import disparity
         >>> round(float(disparity.information_gain([[3, 0], [0, 3], [0, 6]])), 4)
         0.8113
@@ -131,7 +131,7 @@ def gain_ratio(table: Any) -> Float[Array, " *batch"]:
 def chi_squared(table: Any) -> Float[Array, " *batch"]:
     """``-ln p`` of Pearson's test of independence, which lets tables of any size compare.
 
-    Example:
+    Examples:
         >>> from jaxclust import disparity
         >>> round(float(disparity.chi_squared([[3, 0], [0, 3], [0, 6]])), 3)
         6.0

@@ -219,7 +219,7 @@ def progress(model: Any, *, ax: Axes | None = None) -> Axes:
     names = list(map("{} {}".format, history["n_components"], history["covariance_type"]))
     changes = [i for i, name in enumerate(names) if not i or name != names[i - 1]]
     for i in changes[-_MOST_NAMED:]:
-        offset = {"xytext": (4, 5), "textcoords": "offset points"}
+        offset: dict[str, Any] = {"xytext": (4, 5), "textcoords": "offset points"}
         ax.annotate(f"k = {names[i]}", (generations[i], excess[i]), fontsize=8, **offset)
     ax.set_yscale("symlog", linthresh=1)
     ax.set_ylim(-0.1, 3 * max(excess.max(), 1))

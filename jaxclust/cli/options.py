@@ -61,7 +61,7 @@ def make_parser() -> argparse.ArgumentParser:
         metavar="A,B",
         help="full, tied, diag, spherical or EII to VVV, or several (default: all fourteen)",
     )
-    add("--criterion", choices=["bic", "icl", "aic", "log_k"], default="bic")
+    add("--criterion", default="bic", metavar="NAME", help="bic (the default), icl, aic or log_k")
     add("--max-time", type=float, metavar="SECONDS", help="return the best so far after this long")
 
     add = _add_command(
@@ -74,8 +74,8 @@ def make_parser() -> argparse.ArgumentParser:
     add("--label", required=True, metavar="COLUMN", help="the column that holds the classes")
     add("--min-regions", type=int, default=2, metavar="K", help="the fewest (default: 2)")
     add("--max-regions", type=int, default=8, metavar="K", help="the most (default: 8)")
-    measures = ["chi_squared", "information_gain", "gain_ratio"]
-    add("--disparity", choices=measures, default=measures[0])
+    measures = "chi_squared (the default), information_gain or gain_ratio"
+    add("--disparity", default="chi_squared", metavar="NAME", help=measures)
     searches = ["genetic", "random", "exhaustive", "kmeans", "gakrem"]
     add("--search", choices=searches, default=searches[0])
     add("--trials", type=int, default=1000, metavar="N", help="for --search random (default: 1000)")

@@ -16,7 +16,8 @@ def _matched(model: Any, table: sheet.Sheet, options: Namespace) -> columns.Numb
     if names is not None and not options.columns:
         if absent := [name for name in names if name not in table.names]:
             raise ValueError(
-                f"The model needs the column {absent[0]!r}, and the file has {', '.join(table.names)}. "
+                f"The model needs the column {absent[0]!r}, and the file has "
+                f"{', '.join(table.names)}. "
                 f"Rename it, or let --columns name the ones that stand for {', '.join(names)}."
             )
         options.columns = list(names)

@@ -74,7 +74,10 @@ def _unpack(path: Path, name: str | None, target: Path) -> None:
     """Write one sheet of a workbook as CSV."""
     try:
         with calamine.load_workbook(path) as book:
-            sheets = {one: book.get_sheet_by_name(one) for one in book.sheet_names}
+            sheets = {
+                one: book.get_sheet_by_name(one, load_merged_cells=False)
+                for one in book.sheet_names
+            }
     except calamine.CalamineError as error:
         raise ValueError(f"Cannot read {path} as a workbook: {error}") from None
     filled = [one for one, cells in sheets.items() if cells.height] or list(sheets)[:1]

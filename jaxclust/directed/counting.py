@@ -214,7 +214,7 @@ def tables(
         tile_bytes: The working memory for one tile. The default suits the device.
         mesh: Devices that share the rows, or the candidates if its axis is named so.
 
-    Example:
+    Examples:
         >>> from jaxclust import directed
         >>> X, y = [[0.0], [1.0], [5.0], [6.0]], [0, 0, 0, 1]
         >>> directed.tables(X, y, [[0, 3], [2, -1]], n_classes=2).tolist()

@@ -94,7 +94,7 @@ def soft_table(
 
     Distance is Euclidean, on ``X`` as given. A centroid that is NaN is an unused slot.
 
-    Example:
+    Examples:
         >>> from jaxclust import directed
         >>> directed.soft_table([[0.0], [5.0]], [0, 1], [[-9.0], [9.0]], n_classes=2).round(3)
         Array([[0.5, 0. ],

@@ -86,7 +86,7 @@ def search(
         tile_bytes: The working memory for one tile. The default suits the device.
         mesh: Devices that share the rows, or the candidates if its axis is named so.
 
-    Example:
+    Examples:
         >>> import jax
         >>> from jaxclust import directed
         >>> X, y = [[0.0], [1.0], [2.0], [7.0], [8.0], [9.0]], [0, 0, 0, 1, 1, 1]

@@ -17,7 +17,7 @@ def _log_complement(name: str, share: float) -> float:
 def confidence(n_trials: int, top_fraction: float) -> float:
     """The chance that at least one trial lies in the top fraction.
 
-    Example:
+    Examples:
         >>> from jaxclust import directed
         >>> round(directed.confidence(1000, 0.01), 6)
         0.999957

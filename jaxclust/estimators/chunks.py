@@ -23,7 +23,8 @@ T = TypeVar("T")
 Kernel = Callable[..., Any]
 """A pure function of ``(parameters, X, weights, observed, *options)``. The options are static."""
 
-_SIZES = (2**4, 2**10, 2**13, 2**16, 2**18)
+_FEW_ROWS = 16
+_SIZES = (2**10, 2**13, 2**16, 2**18)
 _CHUNK_CELLS = 2**21
 _BLOCK_CELLS, _BLOCK_ROWS = 2**18, 2**15
 _ACCELERATOR_GAIN = 16
@@ -100,7 +101,7 @@ class Pass:
     mesh: Any = None
     is_finite: bool = False
     width: int = 1
-    """The numbers that a kernel returns for each row."""
+    """The numbers that a kernel returns for each row, or 0 for a label."""
 
     def _on_chunk(
         self, each: list[Any], weights: Any, job: _Job, size: int, at: slice, piece: Any
@@ -127,9 +128,11 @@ class Pass:
         options: tuple = (),
         weights: Any = None,
     ) -> Iterator[T]:
-        """``use(position, results)`` for each chunk in order, with a result for each of ``each``."""
+        """``use(position, results)`` for each chunk in order. ``each`` holds sets of parameters."""
         is_resident, (n_rows, d) = isinstance(self.X, jax.Array), self.X.shape
         size = n_rows if is_resident else _chunk_rows(n_rows, max(d, self.width))
+        # A smaller program rounds differently, which only a label does not show.
+        size = _FEW_ROWS if n_rows <= _FEW_ROWS and not (self.width or is_resident) else size
         # On a CPU, a block of rows stays in the cache from its centring to its result.
         is_cut = not is_resident and self.mesh is None and size > 2**10 and devices.on_cpu()
         block = min(_block_rows(d), size) if is_cut else size
@@ -141,7 +144,7 @@ class Pass:
         chunks = sources.pieces(self.X, size)
         # The first chunk may compile, and the devices of a mesh need its programs in one order.
         yield work(next(chunks))
-        yield from (in_threads if size < n_rows and self.mesh is None else map)(work, chunks)  # type: ignore[operator]
+        yield from (in_threads if size < n_rows and self.mesh is None else map)(work, chunks)
 
     def map(
         self, kernel: Kernel, parameters: Any, *options: Any, dtype: Any = None, unit: float = 1

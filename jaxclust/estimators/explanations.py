@@ -81,7 +81,7 @@ def explain(
     for group, own, (events, squares) in zip(columns.layout.groups, votes, by_group, strict=True):
         if events.present.any():
             squares, real = squares[..., events.present], tiling.take(events, events.present)
-            weights = sum(
+            weights: Any = sum(
                 np.einsum("sk,ske->e", vote, _parts(name, squares, real.spans))
                 for name, vote in zip(columns.features, own, strict=True)
             )

@@ -67,7 +67,7 @@ class GAKREM(MixtureEstimator):
         max_components_: The top of the range that was searched.
         population_size_: The population size that was used.
 
-    Example:
+    Examples:
         >>> from jaxclust import GAKREM, datasets
         >>> X = datasets.load_faithful()
         >>> model = GAKREM(covariance_type="full", random_state=0).fit(X)
@@ -127,8 +127,8 @@ class GAKREM(MixtureEstimator):
         n_rows, d = int(np.count_nonzero(weights)), X.shape[1]
         if self.criterion in ("bic", "icl", "aic") and weights.sum() < min(n_rows, 3):
             raise ValueError(
-                f"sample_weight sums to {weights.sum():g}, which {self.criterion} would take for the "
-                "number of rows. Scale the weights to a mean of 1."
+                f"sample_weight sums to {weights.sum():g}, which {self.criterion} would take "
+                "for the number of rows. Scale the weights to a mean of 1."
             )
         names = models.check_names(self.covariance_type, d)
         if max(n_rows, weights.sum()) < guard.rows_needed(models.MODELS["full"], d):

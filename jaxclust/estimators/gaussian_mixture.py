@@ -52,7 +52,7 @@ class GaussianMixture(MixtureEstimator):
         lower_bounds_: The mean log-likelihood after each step.
         n_samples_seen_: The total weight of the rows that the mixture rests on.
 
-    Example:
+    Examples:
         >>> from jaxclust import GaussianMixture, datasets
         >>> X = datasets.load_faithful()
         >>> round(GaussianMixture(2, random_state=0).fit(X).bic(X), 1)

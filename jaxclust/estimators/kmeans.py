@@ -62,7 +62,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ta
         scores_: The quality of each k that was offered, or NaN if there was no choice.
         counts_: The weight of each cluster's rows, which ``partial_fit`` goes on from.
 
-    Example:
+    Examples:
         >>> from jaxclust import KMeans
         >>> X = [[0.0], [1.0], [10.0], [11.0], [20.0], [21.0]]
         >>> model = KMeans(range(2, 5), random_state=0).fit(X)

@@ -59,7 +59,7 @@ class Placing:
 
     def labels(self) -> Any:
         """Each row's nearest centre. The first wins a tie."""
-        return self.rows.map(_labels, self.points, dtype=np.int32)
+        return dataclasses.replace(self.rows, width=0).map(_labels, self.points, dtype=np.int32)
 
     def distances(self, squared: bool, dtype: Any, factor: float = 1) -> Any:
         """Each row's distance from each centre, times ``factor``."""

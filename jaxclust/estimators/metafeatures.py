@@ -54,7 +54,7 @@ class MetafeatureTransformer(TransformerMixin, BaseEstimator):
         segmentations_: The regions, as a ``series.Segmentations``.
         columns_: What each column means.
 
-    Example:
+    Examples:
         >>> from jaxclust import MetafeatureTransformer, datasets, series
         >>> X, y = datasets.load_support_calls()
         >>> model = MetafeatureTransformer([series.Run(1)], features=["presence"], random_state=0)
@@ -103,7 +103,7 @@ class MetafeatureTransformer(TransformerMixin, BaseEstimator):
         return tags
 
     def _kinds(self, n_channels: int) -> tuple[tuple[series.Metafeature, tuple[int, ...]], ...]:
-        chosen = list(metafeatures.NAMED) if self.metafeatures is None else self.metafeatures
+        chosen = metafeatures.DEFAULTS if self.metafeatures is None else self.metafeatures
         by_channel = (
             chosen if isinstance(chosen, Mapping) else dict.fromkeys(range(n_channels), chosen)
         )
@@ -227,7 +227,8 @@ class MetafeatureTransformer(TransformerMixin, BaseEstimator):
 
         def of_block(item: tuple[np.ndarray, pipeline.Block]) -> None:
             some, block = item
-            found = (part[: len(some)] for part in (*devices.to_host(find(block)), block.lengths))
+            arrays = devices.to_host((*find(block), block.lengths))
+            found = [part[: len(some)] for part in arrays]
             whole[some] = columns.arrange(*found)
 
         list(chunks.in_threads(of_block, series_input.blocks(X, columns.origin)))

@@ -118,18 +118,18 @@ class MixtureEstimator(DensityMixin, TableEstimator):
         """The mixture for the device, and the frame that it assumes."""
         return _in_own_frame(*self.mixture_, n_slots)
 
-    def _pass(self, X: sources.Rows, is_wide: bool = False) -> tuple[Mixture, Pass]:
+    def _pass(self, X: sources.Rows, width: int = 1) -> tuple[Mixture, Pass]:
         k, d = self.means_.shape
         # Unused slots let mixtures of different sizes share a compiled program.
         n_slots = max(16 if d <= 16 else 1, 1 << (k - 1).bit_length()) if len(X) <= _FEW_ROWS else k
         mixture, frame = self._standardised(n_slots)
-        return mixture, Pass(X, frame, True, self._mesh_for(X), width=k if is_wide else 1)
+        return mixture, Pass(X, frame, True, self._mesh_for(X), width=width)
 
     def _validated(self, X: Any) -> sources.Rows:
         return sources.validate(self, X, reset=False)
 
     def _labels(self, X: sources.Rows, dtype: Any = None) -> Any:
-        mixture, rows = self._pass(X)
+        mixture, rows = self._pass(X, 0)
         return rows.map(_of_logits, mixture, _label, dtype=dtype)
 
     def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> np.ndarray:
@@ -142,7 +142,7 @@ class MixtureEstimator(DensityMixin, TableEstimator):
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """The probability of each component for each row, ``[rows, k]``."""
-        mixture, rows = self._pass(self._validated(X), is_wide=True)
+        mixture, rows = self._pass(self._validated(X), len(self.weights_))
         shares, k = rows.map(_of_logits, mixture, distribution.posterior), len(self.weights_)
         return shares if shares.shape[1] == k else shares[:, :k].copy()
 

@@ -30,7 +30,7 @@ def _condition(columns: Columns, column: int, threshold: float, is_above: bool) 
 
 
 def of_tree(learner: Any, columns: Columns) -> str:
-    """One sentence for each leaf, with the share of the leaf's training series that it gets right."""
+    """One sentence for each leaf, with the share of its training series that it gets right."""
     tree = learner.tree_
 
     def sentences(node: int, tests: dict[tuple[int, bool], float]) -> Iterator[str]:

@@ -82,7 +82,7 @@ class DirectedSegmentation(ClassifierMixin, TransformerMixin, TableEstimator):
         ranges_: The least and the largest training value, as ``[regions, d, 2]``.
         frame_: The origin and the unit of each column, in which distances are measured.
 
-    Example:
+    Examples:
         >>> from jaxclust import DirectedSegmentation
         >>> X, y = [[1.0], [2.0], [3.0], [11.0], [12.0]], ["low", "low", "low", "high", "high"]
         >>> model = DirectedSegmentation(random_state=0).fit(X, y)

@@ -36,8 +36,8 @@ def _one(series: Any, index: int, n_channels: int | None, may_be_empty: bool) ->
         channel, frame = np.argwhere(~(np.abs(values) < _LARGEST))[0]
         cell = values[channel, frame]
         raise ValueError(
-            f"Series {index} has {'NaN' if np.isnan(cell) else cell} in channel {channel}, at frame "
-            f"{frame}. Fill it. Series of unequal length go in a list, without padding."
+            f"Series {index} has {'NaN' if np.isnan(cell) else cell} in channel {channel}, at "
+            f"frame {frame}. Fill it. Series of unequal length go in a list, without padding."
         )
     return values
 

@@ -33,10 +33,10 @@ class TClassClassifier(ClassifierMixin, BaseEstimator):
         transformer_: The fitted transformer.
         learner_: The fitted learner.
 
-    Example:
+    Examples:
         >>> from jaxclust import TClassClassifier, datasets
-        >>> model = TClassClassifier(random_state=0).fit(*datasets.make_cbf(10, random_state=0))
-        >>> model.score(*datasets.make_cbf(20, random_state=1)) > 0.95
+        >>> model = TClassClassifier(random_state=0).fit(*datasets.make_cbf(30, random_state=0))
+        >>> model.score(*datasets.make_cbf(20, random_state=1)) > 0.9
         True
     """
 

@@ -73,7 +73,7 @@ def evaluate(
         tile_bytes: The working memory for one tile. The default suits the device.
         mesh: Devices that share the rows, or the candidates if its axis is named so.
 
-    Example:
+    Examples:
         >>> from jaxclust import datasets, gakrem
         >>> scores = gakrem.evaluate(datasets.load_faithful(), [[0, -1], [0, 1]])
         >>> int(scores.fitness.argmax())

@@ -125,7 +125,7 @@ def fit(
         tile_bytes: The working memory for one tile. The default suits the device.
         mesh: Devices that share the rows, or the candidates if its axis is named so.
 
-    Example:
+    Examples:
         >>> import jax
         >>> from jaxclust import kmeans
         >>> result = kmeans.fit(jax.random.key(0), [[0.0], [2.0], [10.0], [12.0]], 2)

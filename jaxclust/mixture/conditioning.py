@@ -37,7 +37,7 @@ def marginal(mixture: Mixture, columns: Sequence[int]) -> Mixture:
 def condition(mixture: Mixture, columns: Sequence[int], values: Any) -> Mixture:
     """The mixture of the other columns, given that these have these values.
 
-    Example:
+    Examples:
         >>> from jaxclust import mixture
         >>> joint = mixture.Mixture([1.0], [[0.0, 0.0]], [[[1.0, 0.5], [0.5, 1.0]]])
         >>> given = mixture.condition(joint, [0], [2.0])

@@ -80,7 +80,7 @@ def log_prob(
 
     With a mask ``observed``, it is the density of the observed cells.
 
-    Example:
+    Examples:
         >>> from jaxclust import mixture
         >>> normal = mixture.Mixture([1.0], [[0.0]], [[[1.0]]])
         >>> round(float(mixture.log_prob(normal, [[0.0]])[0]), 4)

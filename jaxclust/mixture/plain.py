@@ -48,7 +48,7 @@ def em(
         The mixtures after the last step, and the mean log-likelihood before each step. Variances
         ``[..., k, d]`` come back as variances if the model is axis-aligned.
 
-    Example:
+    Examples:
         >>> from jaxclust import mixture
         >>> start = mixture.Mixture([0.5, 0.5], [[0.0], [9.0]], [[[1.0]], [[1.0]]])
         >>> fitted, history = mixture.em(start, [[0.0], [2.0], [10.0], [12.0]], n_steps=3)

@@ -102,7 +102,7 @@ def fit(
         tile_bytes: The working memory for one tile. The default suits the device.
         mesh: Devices that share the rows, or the candidates if its axis is named so.
 
-    Example:
+    Examples:
         >>> import jax
         >>> from jaxclust import datasets, mixture
         >>> X = datasets.load_faithful()

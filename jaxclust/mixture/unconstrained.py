@@ -41,7 +41,7 @@ class Unconstrained(NamedTuple):
 def unconstrain(mixture: Mixture) -> Unconstrained:
     """The unconstrained form of a mixture. An unused slot stays unused in training.
 
-    Example:
+    Examples:
         >>> from jaxclust import mixture
         >>> free = mixture.unconstrain(mixture.Mixture([1.0], [[0.0]], [[1.0]]))
         >>> wider = free._replace(log_scales=free.log_scales + 1)

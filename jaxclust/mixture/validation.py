@@ -54,7 +54,7 @@ def cross_validate(
     Each fold and k gets the best of ``n_init`` starts, which are seeded and judged on the training
     rows alone. The other options are those of ``fit``.
 
-    Example:
+    Examples:
         >>> import jax
         >>> from jaxclust import datasets, mixture
         >>> X = datasets.load_faithful()

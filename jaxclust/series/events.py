@@ -50,7 +50,7 @@ class Metafeature(abc.ABC):
     def __call__(
         self, values: Float[Array, "series time"], lengths: Int[Array, " series"]
     ) -> Events:
-        """Find the events, with JAX. Frames from ``lengths`` on are padding, and may hold anything."""
+        """Find the events, with JAX. Frames from ``lengths`` on may hold anything."""
 
 
 def frames_of(values: Array) -> Int[Array, "series time"]:
@@ -90,7 +90,7 @@ def by_series(parameters: Any, series_ids: Any, n_series: int | None = None) -> 
         series_ids: The position of each event's series, from 0.
         n_series: The number of series, if the last ones have no events.
 
-    Example:
+    Examples:
         >>> from jaxclust import series
         >>> [one.tolist() for one in series.by_series([[3, 1], [9, 4], [4, 4]], [0, 0, 2])]
         [[[3.0, 9.0], [1.0, 4.0]], [[], []], [[4.0], [4.0]]]

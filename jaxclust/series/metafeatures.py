@@ -61,7 +61,7 @@ class _Stretch(_Shape):
 class Increasing(_Stretch):
     """A rise: its middle time, mean, slope from end to end, and frames.
 
-    Example:
+    Examples:
         >>> import jax.numpy as jnp
         >>> from jaxclust import series
         >>> events = series.Increasing()(jnp.array([[3.0, 1, 3, 5, 1]]), jnp.array([5]))
@@ -146,7 +146,7 @@ class Run(Metafeature):
 
 @dataclasses.dataclass(frozen=True)
 class Given(Metafeature):
-    """Events that you found yourself. Each series is ``[parameters, events]``; see ``by_series``."""
+    """Events that you found yourself. A series is ``[parameters, events]``; see ``by_series``."""
 
     noun: str
     names: tuple[str, ...]
@@ -174,6 +174,7 @@ NAMED: dict[str, Any] = {
     "local_maximum": LocalMaximum(),
     "local_minimum": LocalMinimum(),
 }
+DEFAULTS = ("increasing", "decreasing", "plateau", "local_maximum", "local_minimum")
 
 
 def resolve(metafeature: str | Metafeature) -> Metafeature:

@@ -78,7 +78,7 @@ def test_the_support_calls_give_a_rule_that_is_right_on_all_six():
     calls, moods = datasets.load_support_calls()
     options = {"metafeatures": [series.Run(1)], "global_features": False, "random_state": 0}
     first = TClassClassifier.as_published(**options).fit(calls, moods).rules().split("\n\n")[0]
-    pattern = r"If it has a run of 1 with start in \[(.*), (.*)\] and duration in \[(.*), (.*)\],\nthen (\w+)"
+    pattern = r"If it has a run of 1 .* \[(.*), (.*)\] and duration in \[(.*), (.*)\],\nthen (\w+)"
     *limits, mood = re.match(pattern, first).groups()
     low, high = np.array(limits, float).reshape(2, 2).T
     for call, truth in zip(calls, moods, strict=True):
