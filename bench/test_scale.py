@@ -66,11 +66,14 @@ def test_one_pass(measure, file, name):
         return int(mixture.fit(key, resident, K, init=init, max_steps=n, tol=0.0).n_steps)
 
     def nanoseconds(fit, n_rows, repeat):
-        assert fit(11) == 11
+        def run(n):
+            assert fit(n) == n
+
+        run(1)
         short, long = (
-            min(timeit.repeat(lambda n=n: fit(n), number=1, repeat=repeat)) for n in (1, 11)
+            min(timeit.repeat(lambda n=n: run(n), number=1, repeat=repeat)) for n in (1, 6)
         )
-        return 1e8 * (long - short) / n_rows
+        return 2e8 * (long - short) / n_rows
 
     def both():
         with warnings.catch_warnings(action="ignore"):

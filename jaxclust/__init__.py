@@ -9,9 +9,9 @@ if TYPE_CHECKING:
     from jaxclust.estimators.gakrem import GAKREM
     from jaxclust.estimators.gaussian_mixture import GaussianMixture
     from jaxclust.estimators.kmeans import KMeans
-    from jaxclust.estimators.metafeatures import MetafeatureTransformer
     from jaxclust.estimators.segmentation import DirectedSegmentation
-    from jaxclust.estimators.tclass import TClassClassifier
+    from jaxclust.estimators.series.classifier import TClassClassifier
+    from jaxclust.estimators.series.transformer import MetafeatureTransformer
 
 __all__ = [
     "GAKREM",
@@ -31,8 +31,8 @@ _HOMES = {
     "KMeans": "estimators.kmeans",
     "DirectedSegmentation": "estimators.segmentation",
     "GAKREM": "estimators.gakrem",
-    "MetafeatureTransformer": "estimators.metafeatures",
-    "TClassClassifier": "estimators.tclass",
+    "MetafeatureTransformer": "estimators.series.transformer",
+    "TClassClassifier": "estimators.series.classifier",
     "Status": "core.status",
     "load": "estimators.base",
 }

@@ -49,3 +49,10 @@ def test_regions_are_numbered_and_their_bars_are_the_table(n_columns):
         np.testing.assert_array_equal([text.xy for text in left.texts], model.centroids_[:, ::-1])
     bars = plot.class_mix(model, ax=right).patches
     assert [bar.get_width() for bar in bars] == model.table_[model.table_ > 0].tolist()
+
+
+def test_the_progress_ends_at_the_winner():
+    model = GAKREM(random_state=0).fit(datasets.load_faithful())
+    ax = plot.progress(model)
+    assert len(ax.lines[0].get_xdata()) == model.n_iter_
+    assert ax.texts[-1].get_text() == "k = 3 EEE"

@@ -13,7 +13,7 @@ from sklearn.utils.validation import check_is_fitted
 import jaxclust
 from jaxclust import storage
 from jaxclust.core import devices
-from jaxclust.estimators import sources
+from jaxclust.estimators.rows import sources
 
 STORED = ("GAKREM", "GaussianMixture", "KMeans", "DirectedSegmentation")
 # They belong to one run, and say nothing about the model.

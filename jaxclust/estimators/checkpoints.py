@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxclust import storage
 from jaxclust.core import devices
-from jaxclust.estimators import frames, sources
+from jaxclust.estimators.rows import frames, sources
 
 # Raise this whenever a generation would go on differently from the same position.
 _SEARCH_VERSION = 1

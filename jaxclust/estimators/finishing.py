@@ -9,8 +9,8 @@ import jax
 import numpy as np
 
 from jaxclust.core import devices
-from jaxclust.estimators import frames
-from jaxclust.estimators.chunks import Pass
+from jaxclust.estimators.rows import frames
+from jaxclust.estimators.rows.chunks import Pass
 from jaxclust.mixture import models, passes
 from jaxclust.mixture.maximisation import Maximum
 from jaxclust.mixture.rule import Rule

@@ -11,9 +11,10 @@ from sklearn.exceptions import ConvergenceWarning
 
 from jaxclust.core import inputs, memory
 from jaxclust.core.status import Status
-from jaxclust.estimators import gakrem_loop, gakrem_stages, shapes, sources, tables
+from jaxclust.estimators import gakrem_loop, gakrem_stages, shapes
 from jaxclust.estimators.checkpoints import Checkpoint
 from jaxclust.estimators.mixture_base import MixtureEstimator
+from jaxclust.estimators.rows import sources, tables
 from jaxclust.gakrem import criteria, scoring
 from jaxclust.gakrem.problem import MAX_GENERATIONS, Design
 from jaxclust.mixture import guard, models

@@ -5,9 +5,9 @@ import numpy as np
 
 from jaxclust.core import devices, tiling
 from jaxclust.core.status import Status
-from jaxclust.estimators.chunks import Pass
 from jaxclust.estimators.finishing import Finalist, Finish
 from jaxclust.estimators.gakrem_loop import Result, Search
+from jaxclust.estimators.rows.chunks import Pass
 from jaxclust.gakrem import scoring
 from jaxclust.gakrem.evolution import State
 from jaxclust.gakrem.scoring import Record

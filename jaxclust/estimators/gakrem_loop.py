@@ -17,7 +17,7 @@ from jaxclust.core.programs import compiled
 from jaxclust.core.race import UNLIMITED
 from jaxclust.core.status import Status
 from jaxclust.core.tiling import round_up, take
-from jaxclust.estimators.tables import Padded
+from jaxclust.estimators.rows.tables import Padded
 from jaxclust.gakrem import evolution, search
 from jaxclust.gakrem.evolution import DONE, FINISHING, SEEDING, State
 from jaxclust.gakrem.problem import Design, Problem, Settings, prepare

@@ -7,11 +7,12 @@ import numpy as np
 from tqdm import tqdm
 
 from jaxclust.core import devices
-from jaxclust.estimators import gakrem_finish, samples, sources, tables
+from jaxclust.estimators import gakrem_finish
 from jaxclust.estimators.checkpoints import Checkpoint
-from jaxclust.estimators.chunks import Pass
 from jaxclust.estimators.gakrem_loop import Clock, Options, Result, Search
-from jaxclust.estimators.samples import Sample
+from jaxclust.estimators.rows import samples, sources, tables
+from jaxclust.estimators.rows.chunks import Pass
+from jaxclust.estimators.rows.samples import Sample
 from jaxclust.gakrem import appeal
 from jaxclust.gakrem.evolution import State
 from jaxclust.mixture import models

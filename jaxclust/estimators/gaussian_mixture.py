@@ -11,9 +11,10 @@ from sklearn.utils.validation import check_is_fitted
 from jaxclust import mixture
 from jaxclust.core import inputs, tiling
 from jaxclust.core.status import Status
-from jaxclust.estimators import mixture_fitting, shapes, sources, tables
-from jaxclust.estimators.chunks import Pass
+from jaxclust.estimators import mixture_fitting, shapes
 from jaxclust.estimators.mixture_base import MixtureEstimator
+from jaxclust.estimators.rows import sources, tables
+from jaxclust.estimators.rows.chunks import Pass
 from jaxclust.mixture import held, models, restarts, starts
 from jaxclust.mixture.parameters import Mixture
 

@@ -18,9 +18,10 @@ from sklearn.utils import Tags, check_random_state
 from jaxclust import kmeans
 from jaxclust.core import devices, inputs
 from jaxclust.core.status import Status
-from jaxclust.estimators import kmeans_passes, samples, shapes, sources, tables
+from jaxclust.estimators import kmeans_passes, shapes
 from jaxclust.estimators.base import TableEstimator
 from jaxclust.estimators.kmeans_passes import Placing
+from jaxclust.estimators.rows import samples, sources, tables
 from jaxclust.kmeans import fitting
 from jaxclust.kmeans.quality import Quality
 
@@ -148,6 +149,8 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ta
             X, weights, wide=False, centre=self.metric != "cosine", mesh=mesh
         )
         (origin, (scale, *_)), init, (tol, shift_tol) = table.frame, self.init, self._tolerances(X)
+        # For the cosine distance, the search works at length 1 whatever the frame.
+        scale = 1.0 if self.metric == "cosine" else scale
         if not isinstance(init, str):
             init = (self._given_centres(X, max(choices), n_init) - origin) / scale
         found = kmeans.fit(
@@ -170,8 +173,6 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ta
         if found.status == Status.NOT_FINITE:
             raise ValueError("The inertia overflows: some rows are too far from all the others.")
         self.n_clusters_ = k = int(found.n_clusters)
-        # The cosine distance's centres come back at length 1.
-        scale = 1.0 if self.metric == "cosine" else scale
         self.cluster_centers_ = found.centers[:k].astype(np.float64) * scale + origin
         self.inertia_ = float(found.inertia) * float(scale) ** 2
         self.n_iter_ = int(found.n_steps)

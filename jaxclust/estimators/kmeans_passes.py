@@ -7,9 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxclust.estimators import frames, sources
-from jaxclust.estimators.chunks import Pass
-from jaxclust.estimators.frames import Frame
+from jaxclust.estimators.rows import frames, sources
+from jaxclust.estimators.rows.chunks import Pass
+from jaxclust.estimators.rows.frames import Frame
 from jaxclust.kmeans import lloyd, placing
 
 _MOST_APPEAL = 1e4

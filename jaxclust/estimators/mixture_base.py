@@ -13,10 +13,10 @@ from sklearn.utils.validation import check_is_fitted
 
 from jaxclust.core import inputs, memory
 from jaxclust.core.arrays import first_least
-from jaxclust.estimators import frames, sources, tables
 from jaxclust.estimators.base import TableEstimator
-from jaxclust.estimators.chunks import Pass
-from jaxclust.estimators.frames import Frame
+from jaxclust.estimators.rows import frames, sources, tables
+from jaxclust.estimators.rows.chunks import Pass
+from jaxclust.estimators.rows.frames import Frame
 from jaxclust.gakrem import criteria
 from jaxclust.mixture import distribution, models
 from jaxclust.mixture.parameters import Mixture

@@ -8,9 +8,9 @@ import numpy as np
 from jaxclust import mixture
 from jaxclust.core import devices
 from jaxclust.core.status import Status
-from jaxclust.estimators import samples, sources, tables
-from jaxclust.estimators.chunks import Pass
 from jaxclust.estimators.finishing import Finish
+from jaxclust.estimators.rows import samples, sources, tables
+from jaxclust.estimators.rows.chunks import Pass
 from jaxclust.mixture import passes
 from jaxclust.mixture.parameters import Mixture, from_variances, weigh
 from jaxclust.mixture.rule import Rule

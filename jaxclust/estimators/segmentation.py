@@ -12,9 +12,10 @@ from jaxclust import directed, disparity
 from jaxclust.core import devices, inputs, tiling
 from jaxclust.directed import regions, subsets
 from jaxclust.disparity import Disparity
-from jaxclust.estimators import clusterers, frames, labels, samples, sources, tables
+from jaxclust.estimators import clusterers, labels
 from jaxclust.estimators.base import TableEstimator
-from jaxclust.estimators.chunks import Pass
+from jaxclust.estimators.rows import frames, samples, sources, tables
+from jaxclust.estimators.rows.chunks import Pass
 
 _SAMPLE_ROWS = 2**18
 _FEW_ROWS = 2**16

@@ -9,7 +9,7 @@ import sklearn
 from sklearn import cluster
 
 from jaxclust import GAKREM, DirectedSegmentation, GaussianMixture, KMeans, mixture
-from jaxclust.estimators import samples, tables
+from jaxclust.estimators.rows import samples, tables
 from tests.oracles import blobs, log_density, scikit_em, start_at
 
 X, CLASSES = blobs(20_000, 2, 3, gap=4.0)
@@ -75,6 +75,7 @@ class TestExactPasses:
 
     def test_weights_gaps_and_a_turning_model(self):
         gappy = np.where(np.random.default_rng(1).random(X.shape) < 0.05, np.nan, X)
+        gappy[WEIGHTS == 0] = 1e30
         model = GaussianMixture(3, covariance_type="VEV", random_state=0)
         streamed = model.fit(gappy, sample_weight=WEIGHTS).lower_bound_
         assert model.score(gappy, sample_weight=WEIGHTS) == pytest.approx(streamed, abs=1e-5)

@@ -12,7 +12,7 @@ from sklearn.neighbors import KNeighborsClassifier
 from sklearn.tree import DecisionTreeClassifier
 
 from jaxclust import MetafeatureTransformer, TClassClassifier, datasets, plot, series
-from jaxclust.estimators import ridge
+from jaxclust.estimators.series import ridge
 from tests.oracles import compilations
 
 X, Y = datasets.make_cbf(20, random_state=0)

@@ -6,14 +6,26 @@ import jax
 import numpy as np
 import pytest
 
-from jaxclust import directed, gakrem, kmeans, mixture
+from jaxclust import directed, gakrem, kmeans, mixture, series
 from jaxclust.core import devices, tiling
 from jaxclust.gakrem.problem import Design
+from jaxclust.series import pipeline
+from jaxclust.series.pipeline import Layout
 from tests.oracles import start_at
 from tests.transforms.calls import KERNELS, ONE, SEARCHES
 
 KEY = jax.random.key(0)
 WIDE = mixture.Mixture(*(np.float32(part) for part in start_at(np.eye(30)[:3], 1.0)))
+LAYOUT = Layout(((series.Increasing(), (0,)), (series.Run(), (0,))), (3,), (0, 1), True)
+
+
+def of_series(key, X, *_):
+    block = pipeline.Block(X[:, None], X[:, None], np.full(len(X), 30, "i4"))
+    events, owners, _ = pipeline.sample(key, block, LAYOUT, 64)
+    found = series.search(key, events, owners % 2, n_classes=2)
+    return pipeline.features(block, found, LAYOUT, ("membership", "closeness"))
+
+
 CALLS = {name: (call, 2) for name, call in (KERNELS | SEARCHES).items()} | {
     "all models": (lambda key, X, *_: gakrem.fit(key, X, max_components=4).score, 10),
     "published": (
@@ -34,6 +46,7 @@ CALLS = {name: (call, 2) for name, call in (KERNELS | SEARCHES).items()} | {
         lambda key, X, *_: jax.grad(lambda X: mixture.fit(key, X, 2).mixture.means.sum())(X),
         2,
     ),
+    "series": (of_series, 40),
     "sample": (lambda key, *_: mixture.sample(key, WIDE, 77), 2),
     "impute": (lambda _, X, *__: mixture.impute(ONE, X, observed=X > 0), 2),
     "condition": (lambda _, X, *__: mixture.condition(WIDE, [0, 1], X[0]), 2),

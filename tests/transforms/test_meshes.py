@@ -16,7 +16,15 @@ import pytest
 from jax.sharding import NamedSharding, PartitionSpec
 from sklearn.base import clone
 
-from jaxclust import GAKREM, DirectedSegmentation, GaussianMixture, KMeans, directed, mixture
+from jaxclust import (
+    GAKREM,
+    DirectedSegmentation,
+    GaussianMixture,
+    KMeans,
+    directed,
+    mixture,
+    series,
+)
 from tests.oracles import blobs, start_at
 from tests.transforms import two_hosts
 from tests.transforms.calls import CLASSES, KERNELS, SEARCHES, STARTS, X, search_regions
@@ -57,6 +65,15 @@ def test_estimators_share_a_wide_table():
         expected = getattr(model.fit(WIDE), method)(WIDE)
         found = getattr(model.set_params(mesh=mesh_of("rows")).fit(WIDE), method)(WIDE)
         np.testing.assert_allclose(found, expected, atol=1e-4)
+
+
+def test_groups_of_events_are_shared():
+    groups = (KEY, X.reshape(5, -1, 2), CLASSES.reshape(5, -1).astype("i4"))
+    found, expected = (
+        series.search(*groups, n_classes=3, max_regions=3, mesh=mesh)
+        for mesh in (mesh_of("rows"), None)
+    )
+    np.testing.assert_array_equal(found.centroids, expected.centroids)
 
 
 def test_rows_need_not_divide_among_the_devices():
@@ -106,6 +123,7 @@ def test_an_estimator_with_a_mesh_can_be_cloned_and_pickled():
         KMeans(mesh=jax.make_mesh((2, 2), ("rows", "candidates"))).fit(X)
 
 
+@pytest.mark.filterwarnings("ignore:The best k is max_components")
 def test_two_processes_that_each_hold_half_of_the_rows():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))

@@ -10,9 +10,9 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 from jaxclust.core import inputs
-from jaxclust.estimators import explanations, rules
-from jaxclust.estimators.metafeatures import MetafeatureTransformer
-from jaxclust.estimators.ridge import CalibratedRidge
+from jaxclust.estimators.series import explanations, rules
+from jaxclust.estimators.series.ridge import CalibratedRidge
+from jaxclust.estimators.series.transformer import MetafeatureTransformer
 
 _BATCH_SERIES = 2048
 

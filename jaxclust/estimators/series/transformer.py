@@ -7,14 +7,16 @@ from typing import Any, Self
 import jax
 import numpy as np
 from sklearn.base import BaseEstimator, TransformerMixin
-from sklearn.utils import Tags, check_random_state
+from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from jaxclust import series
 from jaxclust.core import devices, inputs, memory
 from jaxclust.disparity import Disparity
-from jaxclust.estimators import chunks, labels, series_input, tables
-from jaxclust.estimators.series_columns import Columns
+from jaxclust.estimators import labels
+from jaxclust.estimators.rows import chunks, tables
+from jaxclust.estimators.series import blocks
+from jaxclust.estimators.series.columns import Columns
 from jaxclust.series import attribution, metafeatures, pipeline, views
 from jaxclust.series.pipeline import Layout
 
@@ -160,7 +162,7 @@ class MetafeatureTransformer(TransformerMixin, BaseEstimator):
             # Each event stands for as many as its block had for each that it gave.
             return rows, classes, (classes >= 0) * np.maximum(totals / size, 1)[:, None]
 
-        found = chunks.in_threads(of_block, series_input.blocks([X[i] for i in chosen], origin))
+        found = chunks.in_threads(of_block, blocks.cut([X[i] for i in chosen], origin))
         rows, classes, masses = (np.concatenate(part, axis=1) for part in zip(*found, strict=True))
         kept = np.argpartition(-masses / rng.exponential(size=masses.shape[1]), size - 1)[:, :size]
         groups = np.arange(len(rows))[:, None]
@@ -168,7 +170,7 @@ class MetafeatureTransformer(TransformerMixin, BaseEstimator):
 
     def fit(self, X: Any, y: Any) -> Self:
         """Find the regions. ``y`` has a label for each series."""
-        X = series_input.validate(X, None, self._has_own_events())
+        X = blocks.validate(X, None, self._has_own_events())
         classes, codes = labels.encode(y, len(X))
         labels.check_several(codes)
         n_channels, layout = len(X[0]), self._layout(len(X[0]))
@@ -185,7 +187,7 @@ class MetafeatureTransformer(TransformerMixin, BaseEstimator):
         )
         middles = [one[:, one.shape[1] // 2] for one in X if one.size]
         origin = np.median(middles, axis=0) if middles else np.zeros(n_channels)
-        key = tables.make_key(check_random_state(self.random_state))
+        key = tables.make_key(self.random_state)
         found = series.search(
             key,
             *self._sample(key, X, codes, layout, origin),
@@ -207,7 +209,7 @@ class MetafeatureTransformer(TransformerMixin, BaseEstimator):
     def validated(self, X: Any) -> list[np.ndarray]:
         """Each series as float64 ``[channels, time]``, if it suits the fitted model."""
         check_is_fitted(self)
-        return series_input.validate(X, self.n_channels_, self._has_own_events())
+        return blocks.validate(X, self.n_channels_, self._has_own_events())
 
     def transform(self, X: Any) -> np.ndarray:
         """The features, as float32 ``[series, columns]``. Global ones come last."""
@@ -231,7 +233,7 @@ class MetafeatureTransformer(TransformerMixin, BaseEstimator):
             found = [part[: len(some)] for part in arrays]
             whole[some] = columns.arrange(*found)
 
-        list(chunks.in_threads(of_block, series_input.blocks(X, columns.origin)))
+        list(chunks.in_threads(of_block, blocks.cut(X, columns.origin)))
         return whole
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:

@@ -16,8 +16,8 @@ from jax import Array
 
 from jaxclust.core import devices, memory, tiling
 from jaxclust.core.programs import compiled
-from jaxclust.estimators import frames, sources
-from jaxclust.estimators.frames import Frame
+from jaxclust.estimators.rows import frames, sources
+from jaxclust.estimators.rows.frames import Frame
 
 T = TypeVar("T")
 Kernel = Callable[..., Any]
@@ -39,8 +39,9 @@ class _Job(NamedTuple):
     kernel: Kernel
     options: tuple
     adds: bool
-    has_gaps: bool
     block: int
+    has_gaps: bool = False
+    has_absent_rows: bool = False
 
 
 @compiled("job")
@@ -50,6 +51,8 @@ def _run(parameters: Any, X: Array, weights: Array | None, packed: Array | None,
         if job.has_gaps:
             observed = ~jnp.isnan(X)
             X = jnp.where(observed, X, 0)
+        if job.has_absent_rows and weights is not None:
+            X = jnp.where(weights[:, None] > 0, X, 0)
         result = job.kernel(parameters, X, weights, observed, *job.options)
         return tiling.take(result, None) if job.adds else result
 
@@ -112,10 +115,15 @@ class Pass:
         if weights is not None:
             amounts = np.zeros(size, dtype)
             amounts[: len(piece)] = weights[at]
+            job = job._replace(has_absent_rows=not amounts[: len(piece)].all())
         # Rows of the device's own type go as they lie: on a CPU, without any copy.
         if isinstance(piece, jax.Array) or (piece.dtype == dtype and size < len(self.X)):
             packed = self.frame.packed()
-            piece = piece if len(piece) == size else np.pad(piece, [(0, size - len(piece)), (0, 0)])
+            piece = (
+                piece
+                if len(piece) == size
+                else np.pad(piece, [(0, size - len(piece)), (0, 0)], "edge")
+            )
         else:
             piece = frames.pad(piece, self.frame, size)
         return at, [_run(one, piece, amounts, packed, job, mesh=self.mesh) for one in each]
@@ -136,7 +144,7 @@ class Pass:
         # On a CPU, a block of rows stays in the cache from its centring to its result.
         is_cut = not is_resident and self.mesh is None and size > 2**10 and devices.on_cpu()
         block = min(_block_rows(d), size) if is_cut else size
-        job = _Job(kernel, options, weights is not None, False, block)
+        job = _Job(kernel, options, weights is not None, block)
 
         def work(chunk: tuple[slice, Any]) -> T:
             return use(*self._on_chunk(each, weights, job, size, *chunk))

@@ -7,8 +7,8 @@ import jax
 import numpy as np
 
 from jaxclust.core import devices
-from jaxclust.estimators import sources
-from jaxclust.estimators.chunks import Kernel, Pass
+from jaxclust.estimators.rows import sources
+from jaxclust.estimators.rows.chunks import Kernel, Pass
 
 _STEP = 2**18
 

@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxclust.core import devices, tiling
-from jaxclust.estimators import series_input
-from jaxclust.estimators.ridge import CalibratedRidge
-from jaxclust.estimators.series_columns import number
+from jaxclust.estimators.series import blocks
+from jaxclust.estimators.series.columns import number
+from jaxclust.estimators.series.ridge import CalibratedRidge
 from jaxclust.series import pipeline
 
 
@@ -72,9 +72,7 @@ def explain(
     votes = np.zeros((len(used), len(columns.features), *used.shape[1:]))
     votes[tuple(columns.places.T)] = each[: len(columns.places)]
 
-    block = series_input.pad(
-        [series], columns.origin, 1, series_input.padded_length(series.shape[1])
-    )
+    block = blocks.pad([series], columns.origin, 1, blocks.padded_length(series.shape[1]))
     by_kind = devices.to_host(pipeline.placed_events(block, columns.found, columns.layout))
     by_group = [tiling.take(kind, i) for kind in by_kind for i in range(len(kind[1]))]
     weighed = []

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxclust.estimators import frames
+from jaxclust.estimators.rows import frames
 from jaxclust.series.pipeline import Block
 
 MAX_FRAMES = 2**22
@@ -75,7 +75,7 @@ def pad(collection: list[np.ndarray], origin: np.ndarray, n_series: int, n_frame
     return Block._make([raw.astype(dtype), (raw - origin[:, None]).astype(dtype), lengths])
 
 
-def blocks(collection: list[np.ndarray], origin: np.ndarray) -> Iterator[tuple[np.ndarray, Block]]:
+def cut(collection: list[np.ndarray], origin: np.ndarray) -> Iterator[tuple[np.ndarray, Block]]:
     """Each block with the positions of its series. A series' own length alone decides its shape."""
     sizes = np.array([padded_length(series.shape[1]) for series in collection])
     for n_frames in np.unique(sizes).tolist():

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
-from jaxclust.estimators.series_columns import Columns, number
+from jaxclust.estimators.series.columns import Columns, number
 
 
 def _condition(columns: Columns, column: int, threshold: float, is_above: bool) -> str:

@@ -13,8 +13,8 @@ from sklearn.utils import check_random_state
 
 from jaxclust.core import devices, tiling
 from jaxclust.core.programs import compiled
-from jaxclust.estimators import frames
-from jaxclust.estimators.frames import Frame
+from jaxclust.estimators.rows import frames
+from jaxclust.estimators.rows.frames import Frame
 from jaxclust.mixture import models
 
 ONE_SCALE, OWN_SCALES = 1.0, math.inf

@@ -1,0 +1,1 @@
+"""A user's rows on their way to the device: whole, sampled, or a chunk at a time."""
