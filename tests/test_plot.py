@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from matplotlib.figure import Figure
 
-from jaxclust import GAKREM, DirectedSegmentation, plot
+from jaxclust import GAKREM, DirectedSegmentation, datasets, plot
 from tests.oracles import blobs
 
 
