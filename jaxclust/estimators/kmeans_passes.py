@@ -29,7 +29,10 @@ def _inertia(points: Array, X: Array, weights: Array, _: None) -> Array:
 
 def _sums(points: Array, X: Array, weights: Array, _: None) -> Array:
     centers = lloyd.Centers(points[None], jnp.ones((1, len(points)), bool))
-    return lloyd.sums(centers, lloyd.tile(X, weights, len(points), is_one_pass=True))[0]
+    # Short tiles keep a long run of equal values from drifting in float32.
+    return lloyd.sums(centers, lloyd.tile(X, weights, len(points), is_one_pass=True, min_tiles=4))[
+        0
+    ]
 
 
 def appeal(parameters: tuple[Array, Array], X: Array, *_: None) -> Array:

@@ -92,8 +92,8 @@ def by_series(parameters: Any, series_ids: Any, n_series: int | None = None) -> 
 
     Examples:
         >>> from jaxclust import series
-        >>> [one.tolist() for one in series.by_series([[3, 1], [9, 4], [4, 4]], [0, 0, 2])]
-        [[[3.0, 9.0], [1.0, 4.0]], [[], []], [[4.0], [4.0]]]
+        >>> [one.shape for one in series.by_series([(3, 1), (9, 4), (4, 4)], (0, 0, 2))]
+        [(2, 2), (2, 0), (2, 1)]
     """
     table, ids = np.asarray(parameters, np.float64), np.asarray(series_ids)
     if table.ndim != 2 or ids.shape != table.shape[:1]:

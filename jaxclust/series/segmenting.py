@@ -48,7 +48,6 @@ def search(
     max_regions: int = 8,
     disparity: str | disparities.Disparity = "chi_squared",
     method: str = "directed",
-    mesh: Any = None,
 ) -> Segmentations:
     """Segment each group's events on its own, all in one program.
 
@@ -62,7 +61,6 @@ def search(
         n_best: How many segmentations to keep for each group.
         n_trials: The random subsets that are tried for each group.
         method: "directed", or "kmeans", which ignores the classes.
-        mesh: Devices that share the groups.
     """
     if jnp.ndim(events) != 3 or jnp.shape(classes) != jnp.shape(events)[:2]:
         raise ValueError("Give events [groups, events, parameters], and classes [groups, events].")
@@ -78,8 +76,7 @@ def search(
         True,
         None,
     )
-    mesh = mesh and jax.sharding.Mesh(mesh.devices.ravel(), ("candidates",))
-    return _search(key, events, classes, inputs.as_count("n_trials", n_trials), design, mesh=mesh)
+    return _search(key, events, classes, inputs.as_count("n_trials", n_trials), design)
 
 
 @compiled("design")
@@ -87,14 +84,11 @@ def _search(
     key: Array, events: Array, classes: Array, n_trials: Array, design: Design
 ) -> Segmentations:
     one = functools.partial(run_search, functools.partial(_search_group, design), n_trials)
-    groups = (jax.random.key_data(jax.random.split(key, len(events))), events, classes)
-    return tiling.map_blocks(lambda block: jax.vmap(one)(*block), groups, len(events))
+    return jax.vmap(one)(jax.random.split(key, len(events)), events, classes)
 
 
-def _search_group(
-    design: Design, n_trials: Array, bits: Array, X: Array, y: Array
-) -> Segmentations:
-    key, k, is_present = jax.random.wrap_key_data(bits), design.max_regions, y >= 0
+def _search_group(design: Design, n_trials: Array, key: Array, X: Array, y: Array) -> Segmentations:
+    k, is_present = design.max_regions, y >= 0
     # A group without events searches on a stand-in, and its regions come out empty.
     stand_in = ~jnp.any(is_present) & (jnp.arange(len(y)) == 0)
     table, origin, scale = problem.standardise(X, jnp.where(stand_in, 0, y), None, design.n_classes)

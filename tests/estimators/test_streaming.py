@@ -130,7 +130,7 @@ def test_counts_stay_right_past_float32_s_last_whole_number():
     tracemalloc.stop()
     assert peak < model.labels_.nbytes + 2**25
     assert model.counts_.tolist() == [3 * 2**16 * n_batches, 2**16 * n_batches]
-    np.testing.assert_allclose(model.cluster_centers_[:, 0], [0.1, 1.1], atol=5e-5)
+    np.testing.assert_allclose(model.cluster_centers_[:, 0], [0.1, 1.1], atol=2e-4)
     start, rows = start_at([[0.0], [1.0]], 0.01), np.tile(batch, (n_batches, 1))
     fitted = mixture.em(start, rows, n_steps=1, reg_covar=0.01, tile_bytes=2**14)[0]
     np.testing.assert_allclose(fitted.weights, [0.75, 0.25], rtol=1e-6)

@@ -23,7 +23,6 @@ from jaxclust import (
     KMeans,
     directed,
     mixture,
-    series,
 )
 from tests.oracles import blobs, start_at
 from tests.transforms import two_hosts
@@ -65,15 +64,6 @@ def test_estimators_share_a_wide_table():
         expected = getattr(model.fit(WIDE), method)(WIDE)
         found = getattr(model.set_params(mesh=mesh_of("rows")).fit(WIDE), method)(WIDE)
         np.testing.assert_allclose(found, expected, atol=1e-4)
-
-
-def test_groups_of_events_are_shared():
-    groups = (KEY, X.reshape(5, -1, 2), CLASSES.reshape(5, -1).astype("i4"))
-    found, expected = (
-        series.search(*groups, n_classes=3, max_regions=3, mesh=mesh)
-        for mesh in (mesh_of("rows"), None)
-    )
-    np.testing.assert_array_equal(found.centroids, expected.centroids)
 
 
 def test_rows_need_not_divide_among_the_devices():

@@ -119,11 +119,8 @@ class Pass:
         # Rows of the device's own type go as they lie: on a CPU, without any copy.
         if isinstance(piece, jax.Array) or (piece.dtype == dtype and size < len(self.X)):
             packed = self.frame.packed()
-            piece = (
-                piece
-                if len(piece) == size
-                else np.pad(piece, [(0, size - len(piece)), (0, 0)], "edge")
-            )
+            if len(piece) < size:
+                piece = np.pad(piece, [(0, size - len(piece)), (0, 0)], "edge")
         else:
             piece = frames.pad(piece, self.frame, size)
         return at, [_run(one, piece, amounts, packed, job, mesh=self.mesh) for one in each]
@@ -169,10 +166,8 @@ class Pass:
                 return
             part = devices.to_host(parts[0])[: at.stop - at.start]
             if not wholes:
-                shape, kind = (
-                    (len(self.X), *part.shape[1:]),
-                    np.dtype(dtype or f"{part.dtype.kind}8"),
-                )
+                shape = (len(self.X), *part.shape[1:])
+                kind = np.dtype(dtype or f"{part.dtype.kind}8")
                 work, remedy = f"A result of the shape {shape}", "Pass fewer rows at a time."
                 memory.check(math.prod(shape) * kind.itemsize, work, remedy, on_host=True)
                 wholes.append(np.empty(shape, kind))
