@@ -1,9 +1,9 @@
 """Work in a new process, which has compiled nothing and whose peak memory is its own."""
 
 import multiprocessing
-import resource
-import sys
+import re
 from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
 
 
 def process():
@@ -12,5 +12,6 @@ def process():
 
 
 def peak_gigabytes():
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    return round(peak * (1 if sys.platform == "darwin" else 1024) / 1e9, 2)
+    """On Linux. ``getrusage`` would count the peak of the process that started this one."""
+    kibibytes = re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]
+    return round(int(kibibytes) * 1024 / 1e9, 2)
