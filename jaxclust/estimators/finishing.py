@@ -16,6 +16,9 @@ from jaxclust.mixture.maximisation import Maximum
 from jaxclust.mixture.rule import Rule
 
 
+_SUDDEN_FALL = 8
+
+
 @dataclasses.dataclass
 class Finalist:
     """A standardised mixture under EM.
@@ -40,6 +43,16 @@ class Finalist:
         return frame.to_users([a[0] for a in devices.to_host(self.current.factored.mixture)])
 
 
+def _has_tightened(one: Finalist, sums: passes.Sums) -> bool:
+    """Whether a variance fell so far in one step that raw moments may have lost it."""
+    mixture, counts = one.current.factored.mixture, sums.counts[..., None]
+    squares = sums.seconds if mixture.is_diagonal else np.diagonal(sums.seconds, 0, -2, -1)
+    before = (
+        mixture.covariances if mixture.is_diagonal else np.diagonal(mixture.covariances, 0, -2, -1)
+    )
+    return bool(np.any(squares * counts - sums.firsts**2 < before * counts**2 / _SUDDEN_FALL))
+
+
 class Finish:
     """Steps for finalists, which share each reading of the rows."""
 
@@ -62,6 +75,8 @@ class Finish:
         is_tied = all(map(models.is_tied, self._names)) and all(one.curve for one in finalists)
         each = [one.current.factored for one in finalists]
         totals = self._rows.sum(passes.sums, each, self._weights, exact, is_tied)
+        if not exact and any(map(_has_tightened, finalists, totals)):
+            totals = self._rows.sum(passes.sums, each, self._weights, True, is_tied)
         for one, sums in zip(finalists, totals, strict=True):
             one.sums = passes.Sums(*(part / sums.counts.sum() for part in sums))
             log_volume = one.sums.observed @ np.log(self._rows.frame.scale)

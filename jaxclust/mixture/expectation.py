@@ -168,12 +168,17 @@ def _raw(factored: Factored, precisions: Array, rows: Rows) -> Expectation:
 
 
 def expect(
-    factored: Factored, rows: Rows, exact: Array | bool = False, is_tied: Array | bool = False
+    factored: Factored,
+    rows: Rows,
+    exact: Array | bool = False,
+    is_tied: Array | bool = False,
+    is_part: bool = False,
 ) -> Expectation:
     """Score a block of mixtures, and gather their next moments.
 
     ``exact`` bars the raw form. ``is_tied`` promises that each mixture has one covariance, and
-    that only the pooled one is wanted back.
+    that only the pooled one is wanted back. With ``is_part``, the rows are only some of the
+    table's, and the caller checks the whole for a component that has just become tight.
     """
     mixture = factored.mixture
     if len(rows.tiles) > 2:
@@ -201,5 +206,5 @@ def expect(
     )
     # A component may become tight in this very step. Its raw mean is still a good reference.
     found = first.moments
-    is_safe &= ~jnp.any(found.means**2 > allowed * found.variances)
+    is_safe &= is_part or ~jnp.any(found.means**2 > allowed * found.variances)
     return lax.cond(is_safe, lambda: first, lambda: _centred(factored, found.means, rows))

@@ -47,7 +47,7 @@ def sums(
         X.shape, mixture.weights.shape, mixture.is_diagonal, observed is not None
     )
     arrays = (X, weights) if observed is None else (X, weights, observed)
-    found = expectation.expect(factored, tiling.tile(arrays, plan.tile_rows), exact, is_tied)
+    found = expectation.expect(factored, tiling.tile(arrays, plan.tile_rows), exact, is_tied, True)
     counts, shifts = total * found.moments.weights, found.moments.means - mixture.means
     squares = found.moments.covariances + outer(shifts, shifts, mixture.is_diagonal)
     result = Sums(

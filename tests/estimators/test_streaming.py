@@ -52,6 +52,14 @@ class TestExactPasses:
         assert model.n_iter_ == 4
         assert model.lower_bound_ == pytest.approx(log_density(expected, X).mean(), abs=1e-5)
 
+    def test_a_component_that_tightens_in_one_step_keeps_its_variance(self):
+        rows, labels = blobs(20_000, 2, 3, gap=1e4)
+        start = start_at(rows[:3], 1e6)
+        given = {"weights_init": start[0], "means_init": start[1]}
+        model = GaussianMixture(3, max_iter=1, precisions_init=np.linalg.inv(start[2]), **given)
+        found = np.diagonal(model.fit(rows).covariances_, axis1=1, axis2=2)
+        np.testing.assert_allclose(found, [rows[labels == j].var(0) for j in range(3)], rtol=0.01)
+
     def test_lloyd_matches_scikit_learn_step_for_step(self, mapped):
         options = {"init": X[:3], "max_iter": 3, "tol": 0}
         model = KMeans(3, **options).fit(mapped, sample_weight=WEIGHTS)
