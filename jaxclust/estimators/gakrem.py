@@ -26,7 +26,7 @@ class GAKREM(MixtureEstimator):
     A population of mixtures evolves by splitting, merging and crossing components. Each child gets
     five EM steps, and more while a logarithmic extrapolation foresees it winning (Nguyen and
     Cios, 2008). The search stops when generations bring nothing, and its finalists are converged.
-    Above 32768 rows it runs on a growing sample, and ends on all rows.
+    Above 131072 rows it runs on a growing sample, and ends on all rows.
 
     Args:
         min_components: The least k.

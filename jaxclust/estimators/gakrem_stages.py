@@ -18,7 +18,7 @@ from jaxclust.gakrem.evolution import State
 from jaxclust.mixture import models
 
 _SIZES = (2**13, 2**16, 2**19)
-_FEW_ROWS = 2**15
+_FEW_ROWS = 2**17
 _ROWS_PER_PARAMETER = 4
 
 

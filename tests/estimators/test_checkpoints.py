@@ -31,6 +31,7 @@ def interrupt_after_each_save(monkeypatch):
 def test_a_search_that_is_stopped_at_every_generation_ends_the_same(
     rows, memory, tmp_path, monkeypatch
 ):
+    monkeypatch.setattr("jaxclust.estimators.gakrem_stages._FEW_ROWS", 2**15)
     with sklearn.config_context(working_memory=memory):
         expected, model = search().fit(rows), search(checkpoint=tmp_path / "search")
         interrupt_after_each_save(monkeypatch)
