@@ -15,7 +15,6 @@ from jaxclust.mixture import models, passes
 from jaxclust.mixture.maximisation import Maximum
 from jaxclust.mixture.rule import Rule
 
-
 _SUDDEN_FALL = 8
 
 

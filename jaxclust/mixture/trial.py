@@ -1,7 +1,7 @@
 """Candidates under EM, advanced a round of steps at a time."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
@@ -76,7 +76,7 @@ def begin(moments: Mixture, names: Sequence[str]) -> Trial:
     return Trial(moments, scored, axes, curve, jnp.zeros(size, dtype), zeros, zeros, zeros)
 
 
-def step(trial: Trial, maximise: Maximise, rows: Rows, **form: Array | bool) -> Trial:
+def step(trial: Trial, maximise: Maximise, rows: Rows, **form: Any) -> Trial:
     """An M-step and an E-step for a block. The options are those of ``expectation.expect``."""
     scored, axes, n_borrowing = maximise(trial.moments, trial.axes)
     found = expectation.expect(scored, rows, **form)
@@ -95,6 +95,6 @@ def step(trial: Trial, maximise: Maximise, rows: Rows, **form: Array | bool) -> 
     )
 
 
-def advance(trial: Trial, maximise: Maximise, rows: Rows, **form: Array | bool) -> Trial:
+def advance(trial: Trial, maximise: Maximise, rows: Rows, **form: Any) -> Trial:
     """Take one round of steps."""
     return lax.fori_loop(0, ROUND, lambda _, current: step(current, maximise, rows, **form), trial)
