@@ -26,6 +26,13 @@ def blobs(n_rows, n_columns, k, seed=0, gap=10.0):
     return means[labels] + noise, labels
 
 
+def embeddings(k):
+    """1000 rows in 128 columns: k orthogonal directions plus noise twice as long, and labels."""
+    rng, labels = np.random.default_rng(k), np.arange(1000) % k
+    directions = stats.ortho_group.rvs(128, random_state=rng)
+    return directions[labels] + rng.normal(0, 2 / 128**0.5, (1000, 128)), labels
+
+
 def start_at(means, variance):
     """Equal spheres on the given means, which may have leading axes."""
     means = np.asarray(means, float)

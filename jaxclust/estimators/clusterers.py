@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 from sklearn.base import clone
-from sklearn.metrics import pairwise_distances_argmin_min
+from sklearn.metrics import pairwise_distances_argmin
 from sklearn.utils.validation import has_fit_parameter
 
 from jaxclust.kmeans import quality
@@ -47,7 +47,11 @@ def centres(
         return np.asarray(found)
 
     def measure(points: np.ndarray) -> float:
-        errors = pairwise_distances_argmin_min(rows, points)[1] ** 2
+        # The index is about the regions' means, which a clusterer's centres need not be.
+        own = pairwise_distances_argmin(rows, points)
+        sums = np.column_stack([np.bincount(own, weights * column) for column in rows.T])
+        means = sums[own] / np.bincount(own, weights)[own, None]
+        errors = np.sum((rows - means) ** 2, axis=1)
         unexplained = max(weights @ errors / np.sum(weights @ rows**2), 1e-300)
         n_rows = max(weights.sum(), len(rows))
         return quality.calinski_harabasz(quality.Summary(unexplained, n_rows, len(points)))

@@ -117,6 +117,11 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ta
     def _n_features_out(self) -> int:
         return len(self.cluster_centers_)
 
+    @property
+    def _distance_per_square(self) -> float:
+        """At length 1, the cosine distance is half the squared Euclidean one."""
+        return 0.5 if self.metric == "cosine" else 1
+
     def _seen(self, X: sources.Rows) -> sources.Rows:
         """The rows; for the cosine distance, at length 1."""
         return sources.mapped(_directions, X) if self.metric == "cosine" else X
@@ -179,13 +184,17 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ta
         self.scores_ = dict(zip(choices, found.scores.tolist(), strict=True))
         return Status(int(found.status))
 
+    def _as_centres(self, points: np.ndarray, fallback: np.ndarray) -> np.ndarray:
+        """The points; for the cosine distance at length 1, or ``fallback`` where one is zero."""
+        if self.metric != "cosine":
+            return points
+        lengths = np.linalg.norm(points, axis=1, keepdims=True)
+        return np.where(lengths > 0, points / np.where(lengths > 0, lengths, 1), fallback)
+
     def _move(self, counts: np.ndarray, means: np.ndarray, share: Any = 1) -> np.ndarray:
         """Take each centre that has rows a share of the way to their mean. Returns its move."""
         old = self.cluster_centers_
-        new = np.where(counts > 0, old + share * (means - old), old)
-        if self.metric == "cosine":
-            lengths = np.linalg.norm(new, axis=1, keepdims=True)
-            new = np.where(lengths > 0, new / np.where(lengths > 0, lengths, 1), old)
+        new = self._as_centres(np.where(counts > 0, old + share * (means - old), old), old)
         self.cluster_centers_ = new
         return np.sum((new - old) ** 2, axis=1, keepdims=True)
 
@@ -198,27 +207,32 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ta
         if isinstance(self.init, str) or callable(self.init) or self.patience is not None:
             self._search(key, some, sample.weights, mesh)
             rough = Placing(self.cluster_centers_, X, mesh)
-            error = rough.points.dtype.type(self.inertia_ / weights.sum() / rough.scale**2)
+            mean_square = self.inertia_ / self._distance_per_square / weights.sum()
+            error = rough.points.dtype.type(mean_square / rough.scale**2)
             far = (rough.rows, kmeans_passes.appeal, (rough.points, error))
             sample = samples.by_appeal(jax.random.fold_in(key, 1), weights, size, *far)
             self._search(key, sources.take(X, sample.rows), sample.weights, mesh)
         else:
-            self.cluster_centers_ = self._given_centres(some, k, None)
+            given = self._given_centres(some, k, None)
+            self.cluster_centers_ = self._as_centres(given, given)
             self.n_clusters_, self.scores_ = k, {}
-            self.inertia_ = Placing(self.cluster_centers_, some, mesh).inertia(sample.weights)
+            self.inertia_ = self._inertia(
+                Placing(self.cluster_centers_, some, mesh), sample.weights
+            )
         (tol, shift_tol), status = self._tolerances(some), Status.UNFINISHED
         self.n_iter_ = 0
         while status == Status.UNFINISHED and self.n_iter_ < self.max_iter:
             counts, means = Placing(self.cluster_centers_, X, mesh).totals(weights)
             moves = self._move(counts, means)
             self.n_iter_ += 1
-            if np.sum(counts * moves) <= tol * self.inertia_ or moves.sum() <= shift_tol:
+            gain = np.sum(counts * moves) * self._distance_per_square
+            if gain <= tol * self.inertia_ or moves.sum() <= shift_tol:
                 status = Status.CONVERGED
         self.inertia_ = self._inertia(Placing(self.cluster_centers_, X, mesh), weights)
         return status
 
     def _inertia(self, placing: Placing, weights: np.ndarray) -> float:
-        return placing.inertia(weights) / (2 if self.metric == "cosine" else 1)
+        return placing.inertia(weights) * self._distance_per_square
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Cluster ``X``, which is ``[rows, columns]``. ``y`` is unused."""
@@ -271,7 +285,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ta
     def transform(self, X: Any) -> np.ndarray:
         """Each row's Euclidean or cosine distance from each centre, ``[rows, k]``."""
         placing, is_cosine = self._placing(X), self.metric == "cosine"
-        return placing.distances(is_cosine, _float_type(placing.rows.X), 0.5 if is_cosine else 1)
+        return placing.distances(is_cosine, _float_type(placing.rows.X), self._distance_per_square)
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """The negative inertia of ``X``."""

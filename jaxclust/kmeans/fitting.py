@@ -188,6 +188,20 @@ def _starts(key: Array, rows: Rows, design: _Design) -> Float[Array, "starts k c
     return values[lax.map(lambda some: seeding.plus_plus(values, some, weights), numbers)]
 
 
+def _unexplained(runs: Run, table: Table, rows: Rows, cosine: bool) -> Float[Array, " runs"]:
+    """The sum of squares about the clusters' means, over that about the table's mean."""
+
+    def about_means(run: Run) -> Array:
+        # A centre of length 1 lies beyond its rows' mean, and the inertia includes that offset.
+        means, counts = lloyd.step(tiling.take(run.centers, None), rows)
+        offsets = jnp.sum((means.points[0] - run.centers.points) ** 2, axis=1)
+        return jnp.maximum(run.inertia - jnp.sum(counts[0] * offsets), 0)
+
+    mean = jnp.sum(table.weights[:, None] * table.values, 0, keepdims=True) / jnp.sum(table.weights)
+    total = jnp.sum(table.weights * jnp.sum((table.values - mean) ** 2, axis=1))
+    return (lax.map(about_means, runs) if cosine else runs.inertia) / total
+
+
 @compiled("design")
 def _fit(key: Array, X: Array, weights: Array | None, options: tuple, design: _Design) -> KMeansFit:
     found = run_search(functools.partial(_search, design), key, X, weights, *options)
@@ -232,10 +246,12 @@ def _search(
 
     choices = jnp.array(design.choices, jnp.int32)
     runs = lax.map(solve, choices)
-    mean = jnp.sum(table.weights[:, None] * table.values, 0, keepdims=True) / jnp.sum(table.weights)
-    total = jnp.sum(table.weights * jnp.sum((table.values - mean) ** 2, axis=1))
-    summary = qualities.Summary(runs.inertia / total, table.n_rows, choices.astype(X.dtype))
-    scores = design.quality(summary) if len(choices) > 1 else jnp.full(1, jnp.nan, X.dtype)
+    scores = jnp.full(1, jnp.nan, X.dtype)
+    if len(choices) > 1:
+        unexplained = _unexplained(runs, table, rows, design.cosine)
+        scores = design.quality(
+            qualities.Summary(unexplained, table.n_rows, choices.astype(X.dtype))
+        )
     best = jnp.argmax(jnp.where(jnp.isnan(scores), -np.inf, scores))
     winner = tiling.take(runs, best)
 

@@ -10,7 +10,8 @@ class Summary(NamedTuple):
     """What a measure knows about a batch of fits. Every field is an array of floats.
 
     Attributes:
-        unexplained: The inertia, as a share of that of one cluster.
+        unexplained: The sum of squares about the clusters' means, as a share of that about the
+            table's mean. For the cosine distance, both are of the rows scaled to length 1.
         n_rows: The sum of the row weights, or the number of rows if that is more.
         n_clusters: The number of clusters.
     """

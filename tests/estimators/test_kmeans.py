@@ -1,11 +1,12 @@
 import numpy as np
 import pytest
+import sklearn
 from scipy.spatial.distance import cdist
-from sklearn import cluster, metrics
+from sklearn import cluster, metrics, preprocessing
 from sklearn.exceptions import ConvergenceWarning
 
 from jaxclust import KMeans
-from tests.oracles import blobs
+from tests.oracles import blobs, embeddings
 
 X, LABELS = blobs(1000, 2, 5, gap=4)
 
@@ -79,6 +80,27 @@ def test_a_range_is_chosen_by_calinski_harabasz():
     assert model.cluster_centers_.shape == (model.n_clusters_, 2) == (5, 2)
     expected = metrics.calinski_harabasz_score(X, model.labels_)
     assert max(model.scores_.values()) == pytest.approx(expected, rel=1e-4)
+
+
+@pytest.mark.parametrize(("k", "memory"), [(3, 1024), (5, 1024), (7, 1024), (5, 2)])
+def test_a_cosine_range_finds_loose_clusters_in_many_columns(k, memory):
+    X, labels = embeddings(k)
+    with sklearn.config_context(working_memory=memory):
+        model = KMeans(range(2, 9), metric="cosine", random_state=0).fit(X)
+    assert model.n_clusters_ == k
+    assert metrics.adjusted_rand_score(labels, model.labels_) > 0.99
+    expected = metrics.calinski_harabasz_score(preprocessing.normalize(X), model.labels_)
+    # A streamed table is scored on a sample.
+    assert model.scores_[k] == pytest.approx(expected, rel=1e-4 if memory == 1024 else 0.1)
+
+
+def test_streamed_cosine_steps_see_only_the_directions_of_given_centres():
+    X = embeddings(3)[0]
+    nearest = cdist(X, X[:3], "cosine").argmin(1)
+    sums = [preprocessing.normalize(X[nearest == j]).sum(0) for j in range(3)]
+    with sklearn.config_context(working_memory=2):
+        model = KMeans(3, init=X[:3] * [[1], [10], [100]], metric="cosine", max_iter=1).fit(X)
+    np.testing.assert_allclose(model.cluster_centers_, preprocessing.normalize(sums), atol=1e-5)
 
 
 def test_a_function_can_give_the_starts():

@@ -12,8 +12,9 @@ from sklearn.mixture import GaussianMixture
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 
+import jaxclust
 from jaxclust import DirectedSegmentation, disparity
-from tests.oracles import blobs, compilations
+from tests.oracles import blobs, compilations, embeddings
 
 X, Y = blobs(300, 2, 4, gap=2.5)
 
@@ -139,3 +140,12 @@ def test_it_works_in_a_pipeline_and_a_grid_search_without_compiling_again():
 def test_bad_input_is_named(X, y, options, cause):
     with pytest.raises(ValueError, match=cause):
         fit(X, y, **options)
+
+
+def test_a_clusterer_is_judged_by_its_regions_and_not_by_its_centres():
+    X, y = embeddings(5)
+    model = fit(
+        X, y, search=jaxclust.KMeans(metric="cosine", patience=0), min_regions=4, max_regions=6
+    )
+    assert model.n_regions_ == 5
+    assert adjusted_rand_score(y, model.apply(X)) > 0.99
