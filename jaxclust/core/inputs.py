@@ -21,6 +21,10 @@ _LARGEST_COUNT = 2 * 10**9
 
 def check_count(name: str, value: Any, least: int = 1) -> int:
     """Return ``value`` as an int, if it is a whole number of at least ``least``."""
+    if isinstance(value, jax.core.Tracer):
+        raise ValueError(f"{name} cannot be traced. Make it a static argument of jit or vmap.")
+    if isinstance(value, np.ndarray | jax.Array) and value.ndim == 0:
+        value = value.item()
     if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
         raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}.")
     return int(value)
@@ -36,10 +40,26 @@ def check_choice(name: str, value: Any, choices: Collection[str]) -> str:
 def as_count(name: str, value: Any) -> Any:
     """A positive count that may be traced, as an int32."""
     if isinstance(value, jax.Array):
+        if value.ndim:
+            raise ValueError(f"{name} must be one whole number, not of the shape {value.shape}.")
         return value.astype(jnp.int32)
-    if check_count(name, value) > _LARGEST_COUNT:
-        raise ValueError(f"{name} may be at most {_LARGEST_COUNT:,}, not {value:,}.")
-    return np.int32(value)
+    if (count := check_count(name, value)) > _LARGEST_COUNT:
+        raise ValueError(f"{name} may be at most {_LARGEST_COUNT:,}, not {count:,}.")
+    return np.int32(count)
+
+
+def as_limit(name: str, value: Any) -> Any:
+    """A limit of 0 or more that may be traced, as an int32. On a device, a negative one is 0."""
+    if isinstance(value, jax.Array):
+        return jnp.clip(as_count(name, value), 0, _LARGEST_COUNT)
+    return np.int32(min(check_count(name, value, 0), _LARGEST_COUNT))
+
+
+def as_tuple(value: Any) -> tuple:
+    """The items of a list, tuple, range, array or pandas index. Anything else is one item."""
+    if getattr(value, "shape", ()) and hasattr(value, "tolist"):
+        return tuple(value if isinstance(value, jax.core.Tracer) else value.tolist())
+    return tuple(value) if isinstance(value, list | tuple | range) else (value,)
 
 
 def named_function(name: str, value: Any, functions: Mapping[str, F]) -> F:

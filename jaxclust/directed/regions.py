@@ -101,7 +101,8 @@ def soft_table(
                [0.5, 1. ]], dtype=float32)
     """
     X = inputs.as_table(X)
-    y = inputs.as_classes(y, len(X), inputs.check_count("n_classes", n_classes))
+    n_classes = inputs.check_count("n_classes", n_classes)
+    y = inputs.as_classes(y, len(X), n_classes)
     centroids = as_centroids(centroids, X)
     weights = inputs.as_weights(weights, X)
     return _soft_table(
@@ -112,8 +113,10 @@ def soft_table(
 def as_centroids(centroids: Any, X: Array) -> Float[Array, "k d"]:
     """Convert a user's centroids to a JAX array, and check its shape."""
     centroids = jnp.asarray(centroids, X.dtype)
-    if centroids.ndim != 2 or centroids.shape[1] != X.shape[1]:
-        raise ValueError(f"Centroids must have the shape [k, {X.shape[1]}], not {centroids.shape}.")
+    if centroids.ndim != 2 or centroids.shape[1] != X.shape[1] or not len(centroids):
+        raise ValueError(
+            f"Centroids must have the shape [k, {X.shape[1]}] with k from 1, not {centroids.shape}."
+        )
     return centroids
 
 

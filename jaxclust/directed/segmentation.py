@@ -99,7 +99,8 @@ def search(
     if most > MAX_REGIONS:
         raise ValueError(f"max_regions may be at most {MAX_REGIONS}, not {most}.")
     X = inputs.as_table(X, least, "min_regions")
-    y = inputs.as_classes(y, len(X), inputs.check_count("n_classes", n_classes, 2))
+    n_classes = inputs.check_count("n_classes", n_classes, 2)
+    y = inputs.as_classes(y, len(X), n_classes)
     given = None if isinstance(search, str) else regions.as_centroids(search, X)
     if population_size is None:
         population_size = 256 if devices.on_cpu() else 4096

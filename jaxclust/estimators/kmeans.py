@@ -36,7 +36,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ta
     the error is highest. Empty clusters are relocated.
 
     Args:
-        n_clusters: The number of clusters, or a range or list to choose from by ``quality``.
+        n_clusters: The number of clusters, or a range, list or array to choose from by ``quality``.
         init: "k-means++", "random", centres ``[k, d]``, or a function of ``X``, ``n_clusters``
             and ``random_state`` that gives them.
         n_init: The starts, and the moves tried in each generation. "auto" is 2 on a CPU and 16 on

@@ -157,7 +157,9 @@ class DirectedSegmentation(ClassifierMixin, TransformerMixin, TableEstimator):
             kept = np.flatnonzero(weights)
             amounts = weights if len(kept) == len(X) else weights[kept]
         some = X if len(kept) == len(X) and not is_streamed else sources.take(X, kept)
-        rows = self._search(key, some, codes[kept], amounts, is_weighted or is_streamed)
+        rows = self._search(
+            key, some, codes[kept], amounts, is_weighted or is_streamed, least, most
+        )
         self.indices_ = np.where(rows >= 0, kept[rows], -1)
         self._count(X, codes, weights if is_weighted else None)
         if is_streamed:
@@ -166,10 +168,17 @@ class DirectedSegmentation(ClassifierMixin, TransformerMixin, TableEstimator):
         return self
 
     def _search(
-        self, key: jax.Array, X: Any, codes: np.ndarray, weights: np.ndarray, is_weighted: bool
+        self,
+        key: jax.Array,
+        X: Any,
+        codes: np.ndarray,
+        weights: np.ndarray,
+        is_weighted: bool,
+        least: int,
+        most: int,
     ) -> np.ndarray:
         """Set the centroids from rows that are in memory, and return which rows they are."""
-        least, most, mesh = self.min_regions, self.max_regions, self._mesh_for(X)
+        mesh = self._mesh_for(X)
         table = tables.for_fitting(X, weights, tables.OWN_SCALES, mesh=mesh)
         search, size, (origin, scale) = self.search, len(table.X), table.frame
         if isinstance(search, str) and search == "exhaustive":

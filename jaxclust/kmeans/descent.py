@@ -20,13 +20,20 @@ _HORIZON = 30
 
 
 class Run(NamedTuple):
-    """A batch of candidates. ``gain`` is what moving the centres saved in the last step."""
+    """A batch of candidates.
+
+    Attributes:
+        gain: What moving the centres saved in the last step.
+        is_new: Whether the inertia is still to be measured. With ``max_steps`` 0, a candidate
+            is measured without a step.
+    """
 
     centers: Centers
     inertia: Float[Array, " batch"]
     gain: Float[Array, " batch"]
     has_converged: Bool[Array, " batch"]
     n_steps: Int[Array, " batch"]
+    is_new: Bool[Array, " batch"]
 
 
 class Rules(NamedTuple):
@@ -41,7 +48,7 @@ class Rules(NamedTuple):
 def begin(centers: Centers) -> Run:
     """Candidates that have taken no step yet."""
     zeros = jnp.zeros_like(centers.points[:, 0, 0])
-    return Run(centers, zeros, zeros, zeros > 0, zeros.astype(jnp.int32))
+    return Run(centers, zeros, zeros, zeros > 0, zeros.astype(jnp.int32), zeros == 0)
 
 
 def unit_length(vectors: Array) -> Array:
@@ -104,7 +111,9 @@ def _advance(run: Run, rows: Rows, rules: Rules, cosine: bool) -> Run:
         gain = jnp.sum(counts * shifts, axis=-1)
         # Written so that NaN stops too.
         goes_on = (gain > rules.tol * current.inertia) & (jnp.sum(shifts, -1) > rules.shift_tol)
-        following = Run(moved, current.inertia, gain, ~goes_on, current.n_steps + 1)
+        following = current._replace(
+            centers=moved, gain=gain, has_converged=~goes_on, n_steps=current.n_steps + 1
+        )
         return tiling.choose(is_active(current), (following, moved.used & (counts == 0)), state)
 
     state = (run, jnp.zeros_like(run.centers.used))
@@ -121,6 +130,7 @@ def _advance(run: Run, rows: Rows, rules: Rules, cosine: bool) -> Run:
         inertia=jnp.sum(errors, axis=-1),
         gain=jnp.where(was_refilled, jnp.inf, run.gain),
         has_converged=run.has_converged & ~was_refilled,
+        is_new=jnp.zeros_like(run.is_new),
     )
 
 
@@ -128,7 +138,7 @@ def descend(runs: Run, rows: Rows, rules: Rules, bar: Array | float, cosine: boo
     """Advance candidates while they may yet beat ``bar`` and one another. The best converges."""
 
     def review(current: Run) -> tuple[Array, Array]:
-        is_new = current.n_steps == 0
+        is_new = current.is_new
         best = jnp.minimum(bar, jnp.min(jnp.where(is_new, jnp.inf, current.inertia)))
         hoped = current.inertia - _HORIZON * current.gain
         may_go_on = ~current.has_converged & (current.n_steps < rules.max_steps)

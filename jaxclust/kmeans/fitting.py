@@ -73,11 +73,10 @@ class _Design:
 
 
 def check_choices(n_clusters: Any) -> tuple[int, ...]:
-    """The values of k that a number, a range or a list stands for."""
-    if not isinstance(n_clusters, range | list | tuple) or not n_clusters:
-        return (inputs.check_count("n_clusters", n_clusters),)
-    least = 2 if len(n_clusters) > 1 else 1
-    return tuple(sorted({inputs.check_count("Each of n_clusters", k, least) for k in n_clusters}))
+    """The values of k that a number, a range, a list or an array stands for."""
+    if len(listed := inputs.as_tuple(n_clusters)) <= 1:
+        return (inputs.check_count("n_clusters", listed[0] if listed else n_clusters),)
+    return tuple(sorted({inputs.check_count("Each of n_clusters", k, 2) for k in listed}))
 
 
 def fit(
@@ -107,7 +106,7 @@ def fit(
     Args:
         key: A JAX random key.
         X: The table, ``[rows, columns]``.
-        n_clusters: The number of centres, or a range or list to choose from by ``quality``.
+        n_clusters: The number of centres, or several to choose from by ``quality``.
         weights: One weight for each row.
         init: "k-means++" (the greedy kind), "random" rows, or centres ``[k, columns]`` or
             ``[starts, k, columns]``.
@@ -117,7 +116,7 @@ def fit(
             4, or 0 for given centres.
         metric: "euclidean" or "cosine", whose centres have length 1.
         quality: "calinski_harabasz", or a function of a ``kmeans.Summary``. Higher is better.
-        max_steps: The most Lloyd steps in one descent.
+        max_steps: The most Lloyd steps in one descent. With 0, centres stay where they are placed.
         tol: A descent has converged once a step saves no more than this share of the inertia,
         shift_tol: or once the centres' squared moves sum to no more than this.
         is_prepared: Promises that ``X`` is finite, centred and of about unit size, and that no
@@ -145,6 +144,8 @@ def fit(
                 f"init must have the shape {(*choices, X.shape[1])} of one value of n_clusters by "
                 f"the columns, not {given.shape}."
             )
+        if not len(given):
+            raise ValueError(f"init holds no start: its shape is {given.shape}.")
     default_starts = 2 if devices.on_cpu() else 16
     design = _Design(
         choices,
@@ -159,7 +160,8 @@ def fit(
     memory.check(n_bytes, f"{design.n_init} starts of {design.n_slots:,} centres", "Use fewer.")
     if patience is None and given is None:
         patience = PATIENCE
-    rules = Rules(tol, shift_tol, max_steps, _ROUND_STEPS)
+    patience = None if patience is None else inputs.as_limit("patience", patience)
+    rules = Rules(tol, shift_tol, inputs.as_limit("max_steps", max_steps), _ROUND_STEPS)
     return _fit(key, X, inputs.as_weights(weights, X), (given, rules, patience), design, mesh=mesh)
 
 

@@ -10,6 +10,8 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import Bool, Float, Int
 
+from jaxclust.core import inputs
+
 TIME_POWERS = {"time": 1, "start": 1, "duration": 1, "slope": -1}
 """A parameter of one of these names is in frames to this power."""
 LEVELS = ("value", "mean")
@@ -95,6 +97,8 @@ def by_series(parameters: Any, series_ids: Any, n_series: int | None = None) -> 
         >>> [one.shape for one in series.by_series([(3, 1), (9, 4), (4, 4)], (0, 0, 2))]
         [(2, 2), (2, 0), (2, 1)]
     """
+    if n_series is not None:
+        n_series = inputs.check_count("n_series", n_series)
     table, ids = np.asarray(parameters, np.float64), np.asarray(series_ids)
     if table.ndim != 2 or ids.shape != table.shape[:1]:
         raise ValueError(

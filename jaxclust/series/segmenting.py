@@ -64,6 +64,10 @@ def search(
     """
     if jnp.ndim(events) != 3 or jnp.shape(classes) != jnp.shape(events)[:2]:
         raise ValueError("Give events [groups, events, parameters], and classes [groups, events].")
+    if not jnp.size(events):
+        raise ValueError(
+            f"events is empty: its shape is {jnp.shape(events)}. Pad it with class -1."
+        )
     least = inputs.check_count("min_regions", min_regions, 2)
     design = Design(
         inputs.check_choice("search", method, METHODS),

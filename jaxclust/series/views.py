@@ -1,5 +1,6 @@
 """The views of a channel that events are looked for in: smoothed, and perhaps differenced."""
 
+import numbers
 from collections.abc import Sequence
 
 import jax.numpy as jnp
@@ -11,9 +12,9 @@ from jaxclust.series.events import at, frames_of
 
 def check_width(width: int) -> int:
     """Return the number of halvings that a width of 1, 3, 7, 15 and so on stands for."""
-    if not isinstance(width, int) or width < 1 or width & (width + 1):
+    if not isinstance(width, numbers.Integral) or width < 1 or int(width) & (int(width) + 1):
         raise ValueError(f"A width must be 1, 3, 7, 15 or another 2**n - 1, not {width!r}.")
-    return width.bit_length() - 1
+    return int(width).bit_length() - 1
 
 
 def _held(values: Array, lengths: Array) -> Array:

@@ -113,18 +113,21 @@ class MetafeatureTransformer(TransformerMixin, BaseEstimator):
         for channel, listed in by_channel.items():
             if channel not in range(n_channels):
                 raise ValueError(f"metafeatures names channel {channel!r}, and X has {n_channels}.")
-            for one in _as_tuple(listed):
+            for one in inputs.as_tuple(listed):
                 kinds.setdefault(metafeatures.resolve(one), {})[channel] = None
         if not kinds:
             raise ValueError("metafeatures is empty.")
         return tuple((kind, tuple(channels)) for kind, channels in kinds.items())
 
     def _layout(self, n_channels: int) -> Layout:
-        widths = tuple(inputs.check_count("Each of widths", w) for w in _as_tuple(self.widths))
-        orders = tuple(
-            inputs.check_count("Each of differences", o, 0) for o in _as_tuple(self.differences)
+        widths = tuple(
+            inputs.check_count("Each of widths", w) for w in inputs.as_tuple(self.widths)
         )
-        if not (widths and orders and _as_tuple(self.features)):
+        orders = tuple(
+            inputs.check_count("Each of differences", o, 0)
+            for o in inputs.as_tuple(self.differences)
+        )
+        if not (widths and orders and inputs.as_tuple(self.features)):
             raise ValueError("None of widths, differences and features may be empty.")
         for width in widths:
             views.check_width(width)
@@ -136,7 +139,7 @@ class MetafeatureTransformer(TransformerMixin, BaseEstimator):
         return Layout(self._kinds(n_channels), widths, orders, is_relative)
 
     def _has_own_events(self) -> bool:
-        return any(isinstance(one, series.Given) for one in _as_tuple(self.metafeatures))
+        return any(isinstance(one, series.Given) for one in inputs.as_tuple(self.metafeatures))
 
     def _sample(
         self,
@@ -176,12 +179,12 @@ class MetafeatureTransformer(TransformerMixin, BaseEstimator):
         n_channels, layout = len(X[0]), self._layout(len(X[0]))
         names = tuple(
             inputs.check_choice("Each of features", name, attribution.FEATURES)
-            for name in _as_tuple(self.features)
+            for name in inputs.as_tuple(self.features)
         )
         if self.channel_names is not None and len(self.channel_names) != n_channels:
             raise ValueError(f"channel_names must have a name for each of {n_channels} channels.")
-        inputs.check_count("max_regions", self.max_regions, 2)
-        n_columns = len(layout.groups) * len(names) * self.max_regions
+        most = inputs.check_count("max_regions", self.max_regions, 2)
+        n_columns = len(layout.groups) * len(names) * most
         _check_memory(
             len(X), n_columns * inputs.check_count("n_segmentations", self.n_segmentations)
         )
@@ -240,10 +243,6 @@ class MetafeatureTransformer(TransformerMixin, BaseEstimator):
         """A readable and distinct name for each column."""
         check_is_fitted(self)
         return np.array([self.columns_.name(j) for j in range(len(self.columns_))], object)
-
-
-def _as_tuple(value: Any) -> tuple:
-    return tuple(value) if isinstance(value, list | tuple | range | np.ndarray) else (value,)
 
 
 def _check_memory(n_series: int, n_columns: int) -> None:
