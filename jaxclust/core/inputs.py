@@ -93,7 +93,7 @@ def check_finite(X: np.ndarray, allow_gaps: bool = False, first_row: int = 0) ->
 
 
 def check_weights(weights: Any, n_rows: int, name: str = "weights") -> Any:
-    """Return one weight for each row, all of them usable."""
+    """Return one weight for each row, all of them usable. A single number is every row's."""
     if not isinstance(weights, jax.Array):
         weights = np.asarray(weights, np.float64)
         if not np.isfinite(weights).all() or (weights < 0).any():
@@ -104,6 +104,8 @@ def check_weights(weights: Any, n_rows: int, name: str = "weights") -> Any:
             raise ValueError(
                 f"The largest of {name} is {weights.max():g}, outside 1e-20 to 1e20. Rescale them."
             )
+    if weights.ndim == 0:
+        return weights.__array_namespace__().broadcast_to(weights, (n_rows,))
     if weights.shape != (n_rows,):
         raise ValueError(f"{name} must have shape ({n_rows},), one per row, not {weights.shape}.")
     return weights

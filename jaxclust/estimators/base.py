@@ -1,5 +1,6 @@
 """What the four estimators of tables share: their mesh, and being stored."""
 
+import copy
 import inspect
 import os
 import warnings
@@ -7,7 +8,8 @@ from typing import Any, ClassVar, Self
 
 import jax
 import numpy as np
-from sklearn.base import BaseEstimator, clone
+from sklearn.base import BaseEstimator
+from sklearn.utils._set_output import _get_output_config
 from sklearn.utils.validation import check_is_fitted
 
 import jaxclust
@@ -28,17 +30,36 @@ class TableEstimator(BaseEstimator):
     """The fitted attributes that predictions read."""
 
     def __sklearn_clone__(self) -> Self:
-        options = self.get_params(deep=False)
-        # Devices cannot be copied.
-        return type(self)(
-            **{n: v if n == "mesh" else clone(v, safe=False) for n, v in options.items()}
-        )
+        # Devices cannot be copied, so the mesh is kept from scikit-learn and shared.
+        without_mesh = copy.copy(self)
+        without_mesh.mesh = None
+        fresh = super(TableEstimator, without_mesh).__sklearn_clone__()
+        fresh.mesh = self.mesh
+        return fresh
+
+    def __copy__(self) -> Self:
+        twin = type(self).__new__(type(self))
+        vars(twin).update(vars(self))
+        return twin
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        twin = memo[id(self)] = copy.copy(self)
+        memo[id(self.mesh)] = self.mesh
+        vars(twin).update(copy.deepcopy(vars(self), memo))
+        return twin
 
     def __getstate__(self) -> dict[str, Any]:
         return super().__getstate__() | {"mesh": None}
 
     def _mesh_for(self, X: sources.Rows) -> Any:
         return devices.mesh_of(X) if self.mesh is None else devices.as_mesh(self.mesh)
+
+    def _for_output(self, columns: Any) -> Any:
+        """The result of ``transform``, on the host if ``set_output`` will make it a DataFrame."""
+        is_resident = isinstance(columns, jax.Array)
+        if is_resident and _get_output_config("transform", self)["dense"] != "default":
+            return np.array(devices.to_host(columns))
+        return columns
 
     def save(self, path: str | os.PathLike) -> None:
         """Write the fitted model atomically, as plain arrays and JSON, for ``jaxclust.load``."""

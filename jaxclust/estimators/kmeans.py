@@ -278,6 +278,14 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ta
         self.n_iter_ += 1
         return self
 
+    def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> np.ndarray:
+        """Fit, and return each row's nearest centre."""
+        return self.fit(X, sample_weight=sample_weight).labels_
+
+    def fit_transform(self, X: Any, y: Any = None, sample_weight: Any = None) -> np.ndarray:
+        """Fit, and return each row's distance from each centre."""
+        return self.fit(X, sample_weight=sample_weight).transform(X)
+
     def predict(self, X: Any) -> np.ndarray:
         """Each row's nearest centre."""
         return self._placing(X).labels()
@@ -285,7 +293,8 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ta
     def transform(self, X: Any) -> np.ndarray:
         """Each row's Euclidean or cosine distance from each centre, ``[rows, k]``."""
         placing, is_cosine = self._placing(X), self.metric == "cosine"
-        return placing.distances(is_cosine, _float_type(placing.rows.X), self._distance_per_square)
+        dtype = _float_type(placing.rows.X)
+        return self._for_output(placing.distances(is_cosine, dtype, self._distance_per_square))
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """The negative inertia of ``X``."""

@@ -4,7 +4,7 @@ from typing import Any, Self
 
 import jax
 import numpy as np
-from sklearn.base import ClassifierMixin, TransformerMixin
+from sklearn.base import TransformerMixin
 from sklearn.utils import compute_sample_weight
 from sklearn.utils.validation import _check_feature_names_in, check_is_fitted
 
@@ -13,6 +13,7 @@ from jaxclust.core import devices, inputs, tiling
 from jaxclust.directed import regions, subsets
 from jaxclust.disparity import Disparity
 from jaxclust.estimators import clusterers, labels
+from jaxclust.estimators.accuracy import AccuracyMixin
 from jaxclust.estimators.base import TableEstimator
 from jaxclust.estimators.rows import frames, samples, sources, tables
 from jaxclust.estimators.rows.chunks import Pass
@@ -47,7 +48,7 @@ def _ranges(X: Any, own: Any, k: int) -> np.ndarray:
     return ranges[:k]
 
 
-class DirectedSegmentation(ClassifierMixin, TransformerMixin, TableEstimator):
+class DirectedSegmentation(AccuracyMixin, TransformerMixin, TableEstimator):
     """A few rows whose Voronoi regions separate the classes (Kadous, 2002).
 
     Columns are divided by their standard deviations, and each row belongs to its nearest centroid,
@@ -248,7 +249,7 @@ class DirectedSegmentation(ClassifierMixin, TransformerMixin, TableEstimator):
     def transform(self, X: Any) -> np.ndarray:
         """A column for each region, which is 0 except in the row's own. See ``features``."""
         columns = self._map(sources.validate(self, X, reset=False), _features, self.features)
-        return columns[:, : len(self.centroids_)]
+        return self._for_output(columns[:, : len(self.centroids_)])
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """The class mix of each row's region."""

@@ -13,6 +13,7 @@ from pathlib import Path
 import jax
 import numpy as np
 import pytest
+import sklearn
 from jax.sharding import NamedSharding, PartitionSpec
 from sklearn.base import clone
 
@@ -102,6 +103,19 @@ def test_gradients_cross_devices_too():
         return jax.grad(lambda X: mixture.fit(KEY, X, 3, n_init=1, mesh=mesh).log_likelihood)(X)
 
     np.testing.assert_allclose(slope(mesh_of("rows")), slope(None), atol=1e-6)
+
+
+@pytest.mark.parametrize("duplicate", [clone, copy.copy, copy.deepcopy])
+def test_copies_share_the_mesh(duplicate):
+    mesh = mesh_of("rows")
+    with sklearn.config_context(enable_metadata_routing=True):
+        inner = KMeans([2, 3], mesh=mesh).set_fit_request(sample_weight=True)
+    model = DirectedSegmentation(search=inner, mesh=mesh)
+    twin = duplicate(model)
+    assert twin is not model
+    assert twin.mesh is twin.search.mesh is model.mesh is mesh
+    assert twin.search.n_clusters == [2, 3]
+    assert (twin.search.n_clusters is inner.n_clusters) == (duplicate is copy.copy)
 
 
 def test_an_estimator_with_a_mesh_can_be_cloned_and_pickled():

@@ -3,13 +3,14 @@
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator, ClassifierMixin, clone
+from sklearn.base import BaseEstimator, clone
 from sklearn.tree import DecisionTreeClassifier
 from sklearn.utils import Tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 from jaxclust.core import inputs
+from jaxclust.estimators.accuracy import AccuracyMixin
 from jaxclust.estimators.series import explanations, rules
 from jaxclust.estimators.series.ridge import CalibratedRidge
 from jaxclust.estimators.series.transformer import MetafeatureTransformer
@@ -17,7 +18,7 @@ from jaxclust.estimators.series.transformer import MetafeatureTransformer
 _BATCH_SERIES = 2048
 
 
-class TClassClassifier(ClassifierMixin, BaseEstimator):
+class TClassClassifier(AccuracyMixin, BaseEstimator):
     """Classifies series by their events (Kadous, 2002), and says why.
 
     ``X`` is ``[series, channels, time]``, ``[series, time]``, or a list of ``[channels, time]``.
@@ -79,7 +80,8 @@ class TClassClassifier(ClassifierMixin, BaseEstimator):
     def fit(self, X: Any, y: Any) -> Self:
         """Find the regions, and train the learner on their features."""
         transformer = self._fresh(self.transformer, MetafeatureTransformer)
-        features = transformer.fit(X, y).transform(X)
+        # transform follows set_output, and the learner has to see the arrays that it predicts from.
+        features = transformer.fit(X, y).features_of(transformer.validated(X))
         if not features.shape[1]:
             raise ValueError("No series has any event, so there is nothing to learn from.")
         self.learner_ = self._fresh(self.learner, CalibratedRidge).fit(features, column_or_1d(y))
