@@ -15,6 +15,7 @@ from sklearn.utils.validation import check_is_fitted
 import jaxclust
 from jaxclust import storage
 from jaxclust.core import devices
+from jaxclust.estimators.label_types import CODECS
 from jaxclust.estimators.rows import sources
 
 STORED = ("GAKREM", "GaussianMixture", "KMeans", "DirectedSegmentation")
@@ -39,13 +40,13 @@ class TableEstimator(BaseEstimator):
 
     def __copy__(self) -> Self:
         twin = type(self).__new__(type(self))
-        vars(twin).update(vars(self))
+        twin.__dict__.update(vars(self))
         return twin
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         twin = memo[id(self)] = copy.copy(self)
         memo[id(self.mesh)] = self.mesh
-        vars(twin).update(copy.deepcopy(vars(self), memo))
+        twin.__dict__.update(copy.deepcopy(vars(self), memo))
         return twin
 
     def __getstate__(self) -> dict[str, Any]:
@@ -69,7 +70,7 @@ class TableEstimator(BaseEstimator):
             if name in _OF_A_RUN or isinstance(value, np.random.RandomState):
                 continue
             try:
-                storage.encode(value, {})
+                storage.encode(value, {}, CODECS)
                 options[name] = value
             except TypeError:
                 warnings.warn(
@@ -83,12 +84,19 @@ class TableEstimator(BaseEstimator):
             if name.endswith("_") and not name.startswith("_")
         }
         kind = next(base.__name__ for base in type(self).__mro__ if base.__name__ in STORED)
-        storage.write(path, "model", {"estimator": kind, "options": options, "fitted": fitted})
+        try:
+            storage.encode(fitted.get("classes_"), {}, CODECS)
+        except TypeError as error:
+            raise TypeError(
+                f"The labels cannot be saved. {error} Use numbers, text or dates, or a pickle."
+            ) from None
+        content = {"estimator": kind, "options": options, "fitted": fitted}
+        storage.write(path, "model", content, CODECS)
 
 
 def load(path: str | os.PathLike) -> Any:
     """The estimator that ``save`` wrote. Nothing in the file is ever run."""
-    content = storage.read(path, "model")
+    content = storage.read(path, "model", CODECS)
     try:
         kind = getattr(jaxclust, STORED[STORED.index(content["estimator"])])
         known = inspect.signature(kind).parameters

@@ -5,7 +5,6 @@ from typing import Any, Self
 import jax
 import numpy as np
 from sklearn.base import TransformerMixin
-from sklearn.utils import compute_sample_weight
 from sklearn.utils.validation import _check_feature_names_in, check_is_fitted
 
 from jaxclust import directed, disparity
@@ -221,8 +220,7 @@ class DirectedSegmentation(AccuracyMixin, TransformerMixin, TableEstimator):
 
     def _class_weights(self, codes: np.ndarray, weights: np.ndarray) -> np.ndarray:
         if self.class_weight != "balanced":
-            each = compute_sample_weight(self.class_weight, self.classes_)
-            return inputs.check_weights(each, len(each), "class_weight")
+            return labels.weights_of(self.classes_, self.class_weight)
         totals = np.bincount(codes, weights)
         return totals.sum() / np.count_nonzero(totals) / np.where(totals > 0, totals, 1)
 
@@ -274,7 +272,8 @@ class DirectedSegmentation(AccuracyMixin, TransformerMixin, TableEstimator):
     def describe(self, names: Any = None) -> list[dict[str, Any]]:
         """Each region's size, class mix, centroid and range of training values, by column name."""
         check_is_fitted(self)
-        names, classes = _check_feature_names_in(self, names).tolist(), self.classes_.tolist()
+        names = _check_feature_names_in(self, names).tolist()
+        classes = labels.as_list(self.classes_)
         return [
             {
                 "region": j,

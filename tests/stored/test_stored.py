@@ -78,9 +78,9 @@ def test_foreign_and_newer_files_are_named(tmp_path, monkeypatch):
         with pytest.raises(ValueError, match="no whole model"):
             jaxclust.load(path)
     with monkeypatch.context() as patch:
-        patch.setattr(storage, "VERSION", 2)
+        patch.setattr(storage, "VERSION", 3)
         storage.write(path, "model", {})
-    with pytest.raises(ValueError, match=r"version 2.*Upgrade"):
+    with pytest.raises(ValueError, match=r"version 3.*Upgrade"):
         jaxclust.load(path)
 
 

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxclust.core import devices, tiling
+from jaxclust.estimators import labels
 from jaxclust.estimators.series import blocks
 from jaxclust.estimators.series.columns import number
 from jaxclust.estimators.series.ridge import CalibratedRidge
@@ -106,10 +107,10 @@ def explain(
         )
 
     heaviest = sorted(weighed, key=lambda one: -one[1])[:n_events]
-    labels = learner.classes_[[best, second]].tolist()
+    label, runner_up = labels.as_list(learner.classes_[[best, second]])
     return Explanation(
-        labels[0],
+        label,
         float(probabilities[best]),
-        labels[1],
+        runner_up,
         [evidence(*one) for one in heaviest if one[1] > 0],
     )
