@@ -2,17 +2,23 @@
 
 import hashlib
 import os
+import warnings
 from collections.abc import Callable
 from typing import Any
 
+import jax
 import numpy as np
 
 from jaxclust import storage
 from jaxclust.core import devices
 from jaxclust.estimators.rows import frames, sources
+from jaxclust.gakrem.criteria import Criterion, Summary
 
 # Raise this whenever a generation would go on differently from the same position.
 _SEARCH_VERSION = 1
+_N_PROBES = 4096
+# Another processor rounds a logarithm differently, and a criterion's terms can cancel.
+_ROUNDING = 1e-9
 
 
 def _digest(X: sources.Rows, weights: np.ndarray) -> str:
@@ -37,6 +43,29 @@ def _describe(value: Any) -> str:
     return f"{getattr(value, '__qualname__', type(value).__qualname__)} {body} {numbers}"
 
 
+def _probe_scores(criterion: Criterion) -> np.ndarray:
+    """A function's scores for fixed, made-up fits. Unlike its code, they show all that it reads.
+
+    Files hold these scores, so the fits must never change.
+    """
+    # NumPy promises that a RandomState's stream stays as it is.
+    shuffled = np.random.RandomState(0).permutation
+
+    def spread(low: float, high: float) -> np.ndarray:
+        return shuffled(np.geomspace(low, high, _N_PROBES))
+
+    fits = Summary(
+        log_likelihood=spread(1e-3, 1e3) * np.resize([-1, 1], _N_PROBES),
+        uncertainty=spread(1e-6, 10),
+        n_rows=spread(2, 1e9),
+        n_components=spread(1, 4096).round(),
+        n_parameters=spread(1, 1e6).round(),
+    )
+    # As in a search, these are JAX's arrays, so a look-up past a table's end is no error.
+    with jax.enable_x64(True), jax.numpy_dtype_promotion("standard"):
+        return np.asarray(criterion(jax.device_put(fits)), np.float64)
+
+
 class Checkpoint:
     """One search's file. With several hosts, all read it and the first writes it."""
 
@@ -56,6 +85,20 @@ class Checkpoint:
             "precision": frames.device_dtype().name,
             "version of the search": _SEARCH_VERSION,
         }
+        criterion = settings["criterion"]
+        self._scores = _probe_scores(criterion) if callable(criterion) else None
+
+    def _scores_alike(self, theirs: np.ndarray | None) -> bool:
+        if self._scores is None:
+            return True
+        if theirs is None:
+            warnings.warn(
+                f"The checkpoint {self._path} is of an earlier format, which does not record what "
+                "its criterion computes. If that has changed, delete the file and fit again.",
+                stacklevel=2,
+            )
+            return True
+        return np.allclose(self._scores, theirs, _ROUNDING, 0, equal_nan=True)
 
     def load(self) -> dict[str, Any] | None:
         """The last position that was saved, or None if there is no file yet."""
@@ -63,7 +106,10 @@ class Checkpoint:
             return None
         content = storage.read(self._path, "checkpoint")
         theirs = content["identity"]
-        if others := [name for name, ours in self._identity.items() if theirs.get(name) != ours]:
+        others = [name for name, ours in self._identity.items() if theirs.get(name) != ours]
+        if not others and not self._scores_alike(content.get("probe scores")):
+            others = ["criterion"]
+        if others:
             raise ValueError(
                 f"The checkpoint {self._path} is of another search, which differs in its "
                 f"{' and '.join(others)}. Delete it, or choose another path."
@@ -73,6 +119,5 @@ class Checkpoint:
     def save(self, position: dict[str, Any]) -> None:
         """Replace the file atomically."""
         if self._writes:
-            storage.write(
-                self._path, "checkpoint", {"identity": self._identity, "position": position}
-            )
+            search = {"identity": self._identity, "probe scores": self._scores}
+            storage.write(self._path, "checkpoint", search | {"position": position})

@@ -1,9 +1,18 @@
+import dataclasses
+import functools
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import jax.numpy as jnp
 import numpy as np
 import pytest
 import sklearn
 
-from jaxclust import GAKREM
+from jaxclust import GAKREM, datasets
 from jaxclust.estimators.checkpoints import Checkpoint
+from jaxclust.gakrem.criteria import aic, bic
 from tests.oracles import blobs
 
 X = blobs(1000, 2, 20, gap=12.0)[0]
@@ -81,3 +90,76 @@ def test_a_checkpoint_of_another_search_is_refused_and_kept(tmp_path):
     path.write_text("My notes")
     with pytest.raises(ValueError, match="not a jaxclust checkpoint"):
         search(checkpoint=path).fit(X)
+
+
+def charged(fit, price):
+    return price * fit.n_parameters - 2 * fit.n_rows * fit.log_likelihood
+
+
+@dataclasses.dataclass(frozen=True)
+class Charged:
+    price: float
+
+    def __call__(self, fit):
+        return charged(fit, self.price)
+
+
+def closed_over(value, score):
+    return lambda fit: score(fit, value)
+
+
+def by_size(fit, prices):
+    return aic(fit) + prices[fit.n_components.astype(int)]
+
+
+def capped(fit, most):
+    return jnp.where(fit.n_components > most, jnp.inf, aic(fit))
+
+
+CRITERIA = {
+    "partial": lambda n: functools.partial(charged, price=n),
+    "object": Charged,
+    "method": lambda n: Charged(n).__call__,
+    "default": lambda n: lambda fit, price=n: charged(fit, price),
+    "global": lambda n: eval("lambda fit: charged(fit, PRICE)", {"charged": charged, "PRICE": n}),
+    "other name": lambda n: {2: lambda fit: aic(fit), 3: lambda fit: bic(fit)}[n],
+    "array": lambda n: closed_over(jnp.zeros(17).at[9].set(n), by_size),
+    "small change": lambda n: functools.partial(charged, price=2 + 1e-6 * n),
+    "cap": lambda n: functools.partial(capped, most=200 + n),
+}
+
+
+def checkpoint(path, criterion):
+    return Checkpoint(path, X, np.ones(len(X)), {"criterion": criterion}, True)
+
+
+@pytest.mark.parametrize("kind", CRITERIA)
+def test_a_criterion_is_known_by_what_it_computes(kind, tmp_path):
+    path, make = tmp_path / "search", CRITERIA[kind]
+    checkpoint(path, make(2)).save({"stage": 7})
+    assert checkpoint(path, make(2)).load() == {"stage": 7}
+    with pytest.raises(ValueError, match="differs in its criterion"):
+        checkpoint(path, make(3)).load()
+
+
+@pytest.mark.filterwarnings("error")
+def test_the_same_criteria_go_on_from_another_process(tmp_path):
+    program = (
+        "import sys; from tests.estimators.test_checkpoints import CRITERIA, checkpoint\n"
+        "for kind, make in CRITERIA.items(): checkpoint(sys.argv[1] + kind, make(2)).save([kind])"
+    )
+    root = Path(__file__).parents[2]
+    subprocess.run([sys.executable, "-c", program, f"{tmp_path}/"], check=True, cwd=root)
+    for kind, make in CRITERIA.items():
+        assert checkpoint(tmp_path / kind, make(2)).load() == [kind]
+
+
+def test_a_search_in_the_first_format_goes_on_and_then_knows_its_criterion(tmp_path):
+    first = Path(__file__).parents[1] / "stored" / "version1" / "checkpoint.npz"
+    path, rows = shutil.copy(first, tmp_path), datasets.load_faithful()
+    with pytest.warns(UserWarning, match="earlier format"):
+        model = search(criterion=CRITERIA["partial"](6), checkpoint=path).fit(rows)
+    # Old Faithful's best two components have 11 parameters and a log-likelihood of -1130.26.
+    assert model.criterion_ == pytest.approx(6 * 11 + 2 * 1130.26, abs=0.05)
+    with pytest.raises(ValueError, match="differs in its criterion"):
+        search(criterion=CRITERIA["partial"](60), checkpoint=path).fit(rows)
