@@ -5,9 +5,8 @@ from jaxclust import GAKREM, DirectedSegmentation, GaussianMixture, KMeans
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 
-# Every check brings a new shape, so the searches are of the kinds that compile soonest.
 ESTIMATORS = [
-    GAKREM(max_components=4, covariance_type="diag"),
+    GAKREM(),
     GaussianMixture(2),
     KMeans(3),
     DirectedSegmentation(),
