@@ -29,7 +29,8 @@ def test_work_that_cannot_fit_is_refused_before_anything_compiles(work, monkeypa
     monkeypatch.setattr(memory, "_machine_bytes", lambda: 2**34)
     with compilations() as seen, pytest.raises(ValueError, match=r"about [\d,.]+ GB.*diag"):
         work()
-    assert not [one for one in seen if "fit" in one["fun_name"]]
+    # Converting an argument is the one thing that may come before the check.
+    assert {one["fun_name"] for one in seen} <= {"jit(convert_element_type)"}
 
 
 def test_a_cap_on_the_process_counts(monkeypatch):

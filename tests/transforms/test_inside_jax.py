@@ -1,5 +1,7 @@
 """Searches under jit, scan and vmap, and the types and settings that they leave alone."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -13,34 +15,33 @@ KEYS = jax.random.split(jax.random.key(0), 2)
 TABLES = np.stack([X, X[:, ::-1] * 2])
 WEIGHTS = np.float32(np.arange(len(X)) < [[600], [450]])
 EFFORTS = np.int32([3, 4])
+POPULATIONS = {"gakrem.fit": {"population_size": 16}, "directed.search": {"population_size": 256}}
 
 
+@pytest.mark.parametrize("backend", ["cpu", "gpu"])
 @pytest.mark.parametrize("name", SEARCHES)
-def test_a_ragged_batch_under_vmap_inside_scan_equals_its_members(name):
+def test_a_ragged_batch_under_vmap_inside_scan_equals_its_members(name, backend, monkeypatch):
     search, tables = SEARCHES[name], TABLES.copy()
+    members = [search(KEYS[i], TABLES[i], WEIGHTS[i], jnp.asarray(EFFORTS[i])) for i in range(2)]
     tables[1, 450:] = 1e30
+    if backend == "gpu":
+        monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+        # A CPU's sizes. Naming them also keeps JAX from reusing the trace that it made for a CPU.
+        search = functools.partial(search, tile_bytes=2**21, **POPULATIONS.get(name, {}))
 
     @jax.jit
     def program(*batch):
         return lax.scan(lambda _, one: (None, jax.vmap(search)(*one)), None, batch)[1]
 
     batch = [a[None] for a in (KEYS, tables, WEIGHTS, EFFORTS)]
-    assert "callback" not in program.lower(*batch).as_text()
+    traced = program.trace(*batch)
+    # A CPU loops over the members, so only an accelerator's program tests batched arithmetic.
+    assert ("custom_vmap_call" in str(traced.jaxpr)) == (backend == "cpu")
+    assert "callback" not in traced.lower().as_text()
     together = jax.tree.leaves(program(*batch))[:2]
-    for i in range(2):
-        alone = jax.tree.leaves(search(KEYS[i], TABLES[i], WEIGHTS[i], jnp.asarray(EFFORTS[i])))
-        for found, expected in zip(together, alone, strict=False):
+    for i, alone in enumerate(members):
+        for found, expected in zip(together, jax.tree.leaves(alone)[:2], strict=True):
             np.testing.assert_allclose(found[0, i], expected, rtol=1e-5)
-
-
-@pytest.mark.parametrize("name", ["kmeans.fit", "mixture.fit"])
-def test_an_accelerator_runs_a_batch_side_by_side_to_the_same_end(name, monkeypatch):
-    expected = jax.vmap(SEARCHES[name])(KEYS, TABLES, WEIGHTS, EFFORTS)
-    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
-    # One more row, of weight 0, so that this is traced anew.
-    tables, weights = np.pad(TABLES, [(0, 0), (0, 1), (0, 0)]), np.pad(WEIGHTS, [(0, 0), (0, 1)])
-    found = jax.vmap(SEARCHES[name])(KEYS, tables, weights, EFFORTS)
-    np.testing.assert_allclose(found[1], expected[1], rtol=1e-4)
 
 
 @pytest.mark.parametrize("dtype", [jnp.bfloat16, jnp.int16])
