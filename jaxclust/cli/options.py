@@ -5,6 +5,15 @@ from pathlib import Path
 from typing import Any
 
 
+def _encoding(name: str) -> str:
+    """The name of any of Python's text codecs."""
+    try:
+        "".encode(name)
+    except LookupError:
+        raise argparse.ArgumentTypeError(f"{name!r} is not a text encoding") from None
+    return name
+
+
 def _add_table(parser: argparse.ArgumentParser, added: str) -> Any:
     """Add the options of every command that reads a table, and return the group for results."""
     parser.add_argument(
@@ -23,7 +32,7 @@ def _add_table(parser: argparse.ArgumentParser, added: str) -> Any:
     add("--header", action=argparse.BooleanOptionalAction, help="whether the first row is names")
     add("--delimiter", metavar="CHARACTER", help=r"between cells; \t is a tab (default: detected)")
     add("--decimal", choices=["point", "comma"], help="the decimal mark (default: detected)")
-    add("--encoding", choices=["utf-8", "utf-16", "latin-1"], default="utf-8")
+    add("--encoding", type=_encoding, default="utf-8", help="such as cp1252 (default: utf-8)")
     add("--sheet", metavar="NAME", help="the sheet of a workbook that has several")
     return results
 

@@ -13,8 +13,9 @@ from typing import Any, TextIO
 
 import numpy as np
 
-from jaxclust.cli.columns import Numbers, list_skipped
-from jaxclust.cli.sheet import Sheet, distinct
+from jaxclust.cli import compression
+from jaxclust.cli.columns import Numbers, list_columns
+from jaxclust.cli.sheet import ARRAYS, WORKBOOKS, Sheet, distinct
 from jaxclust.storage import atomically
 
 _BATCH_ROWS = 2**16
@@ -26,8 +27,10 @@ def check_targets(options: Namespace) -> None:
     """Refuse, before any work, a result that could not be written or would replace the input."""
     if options.plot and options.plot.suffix.lower() not in _PICTURES:
         raise ValueError(f"--plot must end in one of {', '.join(_PICTURES)}.")
-    if options.output and options.output.suffix.lower() in (".xlsx", ".parquet", ".npy"):
+    if options.output and compression.content_suffix(options.output) in (*WORKBOOKS, *ARRAYS):
         raise ValueError("--output is written as text: end its name in .csv or .tsv.")
+    if options.output:
+        compression.check(options.output)
     taken = [Path("/dev/stdin" if options.file == "-" else options.file)]
     taken += [options.stored] if "stored" in options else []
     for target in filter(None, (options.output, options.model, options.plot)):
@@ -72,7 +75,8 @@ def _opened(target: Path | None) -> Iterator[TextIO]:
     if target is None:
         yield sys.stdout
         return
-    with atomically(target) as draft, draft.open("w", encoding="utf-8", newline="") as file:
+    opener = compression.opener(target)
+    with atomically(target) as draft, opener(draft, "wt", encoding="utf-8", newline="") as file:
         yield file
 
 
@@ -88,10 +92,10 @@ def write_rows(
         return [_inert(str(value)) for value in values.tolist()]
 
     def copied(row: Sequence[str | None]) -> Any:
-        return row if sheet.is_text else map(_inert, row)
+        return row if sheet.delimiter else map(_inert, row)
 
     with _opened(target) as file:
-        is_tabbed = target and target.suffix.lower() == ".tsv"
+        is_tabbed = target and compression.content_suffix(target) == ".tsv"
         ending = "\r\n" if target else "\n"
         writer = csv.writer(file, delimiter="\t" if is_tabbed else delimiter, lineterminator=ending)
         writer.writerow(copied(distinct([*sheet.names, *added])))
@@ -129,13 +133,17 @@ def print_summary(
     file: TextIO | None = None,
 ) -> None:
     """Print what was read, then a command's ``fields`` as JSON or its ``lines`` as text."""
-    notes = list(sheet.notes)
-    if n_gaps := np.isnan(numbers.X).sum():
+    notes, gaps = list(sheet.notes), np.isnan(numbers.X)
+    if numbers.units:
+        notes.append(f"Units: {list_columns(numbers.units)}.")
+    if n_gaps := gaps.sum():
         notes.append(f"Missing cells: {n_gaps}. Their rows are judged by the other cells.")
+    if n_blank := gaps.all(axis=1).sum():
+        notes.append(f"Rows without any number: {n_blank}. They join the largest cluster.")
     if options.json:
         read = {"n_rows": sheet.n_rows, "columns": numbers.names, "skipped": numbers.skipped}
         print(json.dumps(read | {"notes": notes} | fields, default=lambda array: array.tolist()))
         return
     head = [f"{sheet.n_rows} rows. Columns used: {', '.join(numbers.names)}."]
-    head += [f"Columns skipped: {list_skipped(numbers.skipped)}."] * bool(numbers.skipped)
+    head += [f"Columns skipped: {list_columns(numbers.skipped)}."] * bool(numbers.skipped)
     print(*head, *notes, "", *lines, sep="\n", file=file)

@@ -15,7 +15,7 @@ def run(options: Namespace) -> None:
     """Find the regions of a file that separate its classes."""
     results.check_targets(options)
     table = sheet.read(options)
-    label, y = columns.labels(table, options.label)
+    label, y = columns.labels(table, options.label, options.decimal)
     numbers = columns.numeric(table, options, reserved=[label])
     if options.balanced:
         table.notes.append("The regions' rows and shares are weighted so that the classes balance.")

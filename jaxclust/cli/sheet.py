@@ -1,46 +1,60 @@
 """A user's file as named columns of text, held in DuckDB."""
 
+import contextlib
 import csv
 import glob
-import re
-import shutil
+import io
 import sys
 import tempfile
 from argparse import Namespace
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TextIO
 
 import duckdb
 import numpy as np
 import python_calamine as calamine
 
-MISSING = ("", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "?", "-", "--", ".")
-_WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
-_HEAD_ROWS = 100
-_NUMBER = re.compile(r"[-+\u2212]?[\d.,]*\d[.,]?([eE][-+]?\d+)?")
+from jaxclust.cli import compression, delimited, header
+
+WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
+ARRAYS = (".parquet", ".npy")
 
 
 class Sheet(NamedTuple):
     """The data rows of a file, as they were typed.
 
     Attributes:
+        database: The connection, which must live as long as ``cells``.
         cells: One text column for each name.
         names: From the header, made distinct; ``column1`` and so on where it has none.
+        unnamed: The names that fill a gap in the header.
         n_rows: The rows that are not empty.
-        is_text: Whether the file was text, which a spreadsheet already reads as it likes.
+        delimiter: What separates the cells of a text file. None for any other kind.
         notes: What the user should know about how the file was read.
     """
 
+    database: duckdb.DuckDBPyConnection
     cells: duckdb.DuckDBPyRelation
     names: list[str]
+    unnamed: list[str]
     n_rows: int
-    is_text: bool
+    delimiter: str | None
     notes: list[str]
+
+    def column(self, name: str) -> duckdb.DuckDBPyRelation:
+        """One column, under the name ``cell``."""
+        return self.cells.select(f"{self.cells.columns[self.names.index(name)]} AS cell")
 
     def evaluate(self, name: str, expression: str = "cell") -> np.ndarray:
         """A SQL expression of ``cell`` for each row of one column. NULL becomes a mask."""
-        column = self.cells.select(f"{self.cells.columns[self.names.index(name)]} AS cell")
-        return column.select(f"{expression} AS value").fetchnumpy()["value"]
+        return self.column(name).select(f"{expression} AS value").fetchnumpy()["value"]
+
+    def locate(self, name: str, flags: np.ndarray) -> str:
+        """The first flagged cell of a column and its place, for a message."""
+        row = int(np.argmax(flags))
+        ((cell,),) = self.column(name).limit(1, row).fetchall()
+        return f"{cell or ''!r} in column {name!r}, data row {row + 1},"
 
     def find(self, wanted: list[str]) -> list[str]:
         """The columns that an option names, singly or separated by commas."""
@@ -57,21 +71,56 @@ def read(options: Namespace) -> Sheet:
     path = Path(options.file)
     if options.file != "-" and not path.is_file():
         raise ValueError(f"There is no file {options.file!r}.")
-    with tempfile.TemporaryDirectory() as folder:
-        copy = Path(folder, "input")
-        if path.suffix.lower() in _WORKBOOKS:
-            _unpack(path, options.sheet, copy)
-            as_text = Namespace(**vars(options) | {"delimiter": ",", "encoding": "utf-8"})
-            return _read(copy, as_text)._replace(is_text=False)
-        if options.file != "-":
-            return _read(path, options)
-        with copy.open("wb") as file:
-            shutil.copyfileobj(sys.stdin.buffer, file)
-        return _read(copy, options)
+    database = duckdb.connect(config={"autoinstall_known_extensions": False})
+    database.execute("SET enable_progress_bar = false")
+    delimiter = None
+    try:
+        if path.suffix.lower() in ARRAYS:
+            given, notes = _load_array(database, path), list[str]()
+        elif path.suffix.lower() in WORKBOOKS:
+            given, notes = _load_rows(database, _unpack(path, options.sheet), options.header)
+        else:
+            with _decoded(options.file, options.encoding) as text:
+                delimiter, rows = delimited.split(text, options.delimiter)
+                given, notes = _load_rows(database, rows, options.header)
+    except duckdb.Error as error:
+        lines = [line for line in str(error).splitlines() if line and "Original Line" not in line]
+        raise ValueError(f"Cannot read {options.file}: {' '.join(lines[:2])}") from None
+    cells = database.table("cells")
+    if not len(cells):
+        raise ValueError(f"{options.file} is empty: it has no data rows.")
+    if delimiter:
+        notes += _note_line_breaks(cells)
+    names = distinct(given)
+    unnamed = [name for name, own in zip(names, given, strict=True) if not own and any(given)]
+    return Sheet(database, cells, names, unnamed, len(cells), delimiter, notes)
 
 
-def _unpack(path: Path, name: str | None, target: Path) -> None:
-    """Write one sheet of a workbook as CSV."""
+def _note_line_breaks(cells: duckdb.DuckDBPyRelation) -> list[str]:
+    """Quotes around several lines are valid CSV, even where two stray ones were meant."""
+    count = len(cells.filter(f"contains(concat({', '.join(cells.columns)}), chr(10))"))
+    return [f"Rows with a line break inside quotes: {count}."] * bool(count)
+
+
+@contextlib.contextmanager
+def _decoded(file: str, encoding: str) -> Iterator[TextIO]:
+    """A file or standard input as text, with every kind of line end read as a newline."""
+    path = Path(file)
+    try:
+        source = sys.stdin.buffer if file == "-" else compression.opener(path)(path, "rb")
+        with io.TextIOWrapper(source, encoding) as text:
+            yield text
+    except UnicodeError:
+        raise ValueError(
+            f"{file} is not {encoding} text. Name its encoding, such as --encoding cp1252 "
+            "(Windows in Western Europe and the Americas) or --encoding utf-16."
+        ) from None
+    except compression.ERRORS as error:
+        raise ValueError(f"Cannot read {file}: {error}") from None
+
+
+def _unpack(path: Path, name: str | None) -> Iterator[list[str]]:
+    """The rows of one sheet of a workbook."""
     try:
         with calamine.load_workbook(path) as book:
             sheets = {
@@ -83,40 +132,50 @@ def _unpack(path: Path, name: str | None, target: Path) -> None:
     filled = [one for one, cells in sheets.items() if cells.height] or list(sheets)[:1]
     if name not in sheets and (name is not None or len(filled) != 1):
         raise ValueError(f"{path} has the sheets {', '.join(filled)}. Choose one with --sheet.")
-    with target.open("w", encoding="utf-8", newline="") as file:
+    for row in sheets[name or filled[0]].to_python():
         # A workbook holds every number as a float, and shows a whole one without a fraction.
-        csv.writer(file, quoting=csv.QUOTE_ALL).writerows(
-            [str(cell).removesuffix(".0") if isinstance(cell, float) else cell for cell in row]
-            for row in sheets[name or filled[0]].to_python()
+        yield [str(c).removesuffix(".0") if isinstance(c, float) else str(c) for c in row]
+
+
+def _load_rows(
+    database: duckdb.DuckDBPyConnection, rows: Iterable[list[str]], has_header: bool | None
+) -> tuple[list[str], list[str]]:
+    """Fill the table ``cells``. Returns each column's name or an empty string, and the notes."""
+    table = header.separate(rows, has_header)
+    names = table.header or [""]
+    with tempfile.TemporaryDirectory() as folder:
+        # DuckDB takes rows far faster from a file of strict CSV than from Python.
+        path = Path(folder, "rows")
+        with path.open("w", encoding="utf-8", newline="") as file:
+            writer = csv.writer(file, quoting=csv.QUOTE_ALL)
+            for row in table.rows:
+                if len(row) > len(names):
+                    names = names + [""] * (len(row) - len(names))
+                writer.writerow(row)
+        columns = [f"c{i}" for i in range(len(names))]
+        database.execute(
+            """CREATE TABLE cells AS FROM read_csv(?, columns = ?, auto_detect = false,
+            header = false, delim = ',', quote = '"', escape = '"', new_line = '\\r\\n',
+            null_padding = true, parallel = false, hive_partitioning = false)""",
+            [_pattern(path), dict.fromkeys(columns, "VARCHAR")],
         )
+    kept = []
+    for column, name in zip(columns, names, strict=True):
+        cells = database.table("cells")
+        if name or not len(cells) or cells.filter(f"trim({column}) <> ''").limit(1).fetchall():
+            kept.append(name)
+        else:
+            database.execute(f"ALTER TABLE cells DROP {column}")
+    return kept, table.notes
 
 
-def _read(path: Path, options: Namespace) -> Sheet:
-    database = duckdb.connect(config={"autoinstall_known_extensions": False})
-    database.execute("SET enable_progress_bar = false")
-    is_text = path.suffix.lower() not in (".parquet", ".npy")
-    try:
-        source = _open_text(database, path, options) if is_text else _open_binary(database, path)
-        columns = [f"c{i}" for i in range(len(source.columns))]
-        texts = source.select(", ".join(f"#{i + 1}::VARCHAR AS {c}" for i, c in enumerate(columns)))
-        texts.filter(f"trim(concat({', '.join(columns)})) <> ''").to_table("cells")
-    except duckdb.Error as error:
-        lines = [line for line in str(error).splitlines() if line and "Original Line" not in line]
-        remedy = " Try --encoding or --delimiter, and check for mixed line ends." if is_text else ""
-        raise ValueError(f"Cannot read {options.file}: {' '.join(lines[:2])}{remedy}") from None
-
-    cells, names = database.table("cells"), source.columns
-    notes: list[str] = []
-    if is_text:
-        counts = cells.aggregate("count(nullif(trim(COLUMNS(*)), ''))").fetchall()[0]
-        filled = [column for column, count in zip(columns, counts, strict=True) if count]
-        cells = cells.select(*(filled or columns))
-        head = [[(c or "").strip() for c in row] for row in cells.limit(_HEAD_ROWS).fetchall()]
-        n_above, names, notes = _find_header(head, options.header)
-        database.execute("DELETE FROM cells WHERE rowid < ?", [n_above])
-    if not len(cells):
-        raise ValueError(f"{options.file} is empty: it has no data rows.")
-    return Sheet(cells, distinct(names), len(cells), is_text, notes)
+def _load_array(database: duckdb.DuckDBPyConnection, path: Path) -> list[str]:
+    """Fill the table ``cells`` from a Parquet or NumPy file. Returns the columns' names."""
+    source = _open_array(database, path)
+    columns = [f"c{i}" for i in range(len(source.columns))]
+    texts = source.select(", ".join(f"#{i + 1}::VARCHAR AS {c}" for i, c in enumerate(columns)))
+    texts.to_table("cells")
+    return source.columns
 
 
 def _pattern(path: Path) -> str:
@@ -124,20 +183,7 @@ def _pattern(path: Path) -> str:
     return glob.escape(str(path.resolve()))
 
 
-def _open_text(
-    database: duckdb.DuckDBPyConnection, path: Path, options: Namespace
-) -> duckdb.DuckDBPyRelation:
-    # Every line comes through: no guessed comments, and short lines are padded, not skipped.
-    given = [options.delimiter] if options.delimiter else []
-    return database.sql(
-        f"""FROM read_csv(?, encoding = ?, {"delim = ?," * len(given)} header = false,
-            all_varchar = true, null_padding = true, parallel = false, comment = '', quote = '"',
-            escape = '"', hive_partitioning = false)""",
-        params=[_pattern(path), options.encoding, *given],
-    )
-
-
-def _open_binary(database: duckdb.DuckDBPyConnection, path: Path) -> duckdb.DuckDBPyRelation:
+def _open_array(database: duckdb.DuckDBPyConnection, path: Path) -> duckdb.DuckDBPyRelation:
     if path.suffix.lower() == ".parquet":
         return database.read_parquet(_pattern(path), hive_partitioning=False)
     with path.open("rb") as file:
@@ -149,41 +195,6 @@ def _open_binary(database: duckdb.DuckDBPyConnection, path: Path) -> duckdb.Duck
     columns = np.ascontiguousarray(array.reshape(len(array), -1).T, f"{array.dtype.kind}8")
     database.register("source", {f"column{i}": column for i, column in enumerate(columns, 1)})
     return database.table("source")
-
-
-def _find_header(
-    head: list[list[str]], has_header: bool | None
-) -> tuple[int, list[str], list[str]]:
-    """How many rows lie above the data, the columns' names, and notes for the user."""
-    if not head:
-        return 0, [], []
-    is_number = np.array([[bool(_NUMBER.fullmatch(cell)) for cell in row] for row in head])
-    is_word = ~is_number & np.array([[cell.lower() not in MISSING for cell in row] for row in head])
-    # A title is a short row that starts with words. The header comes after it.
-    is_title = [words[0] and not row[-1] for row, words in zip(head, is_word, strict=True)]
-    top = is_title.index(False) if False in is_title else 0
-    numeric = is_number[top + 1 :].sum(axis=0) > is_word[top + 1 :].sum(axis=0)
-    looks_like_names = is_word[top, numeric].any() or not is_number[top].any()
-    if top and not looks_like_names:
-        if has_header is None:
-            raise ValueError(
-                f"The first row ({head[0][0]!r}) has fewer cells than the data. If commas are "
-                "decimal marks, pass --delimiter ';'. If not, pass --header or --no-header."
-            )
-        top = 0
-    if has_header is None and not looks_like_names:
-        counts = [cell for cell, counted in zip(head[0], is_number[0], strict=True) if counted]
-        if len(counts) > 1 and all(map(str.isdecimal, counts)):
-            numbers = list(map(int, counts))
-            if set(np.diff(numbers)) == {1} and (numbers[0] == 0 or numbers[0] > 1800):
-                raise ValueError(
-                    f"The first row ({', '.join(head[0])}) could be names or data. "
-                    "Pass --header or --no-header."
-                )
-    notes = [f"Skipped the title {row[0]!r}." for row in head[:top]]
-    if has_header or (has_header is None and looks_like_names):
-        return top + 1, head[top], notes
-    return top, [""] * len(head[0]), [*notes, "There is no header, so the columns are numbered."]
 
 
 def distinct(names: list[str]) -> list[str]:

@@ -1,5 +1,8 @@
+import bz2
 import csv
+import gzip
 import json
+import lzma
 import os
 import subprocess
 import sys
@@ -9,7 +12,7 @@ import openpyxl
 import pytest
 
 import jaxclust
-from jaxclust import KMeans, datasets
+from jaxclust import GaussianMixture, KMeans, datasets
 from jaxclust.cli import main
 
 X = datasets.load_faithful()
@@ -35,6 +38,8 @@ def test_a_stored_model_gives_the_fit_s_own_output(command, capsys):
     assert rows_of("again.csv") == rows_of("fit.csv")
     assert jaxclust.load("model").feature_names_in_.tolist() == ["length", "wait"]
     assert not capsys.readouterr().err
+    assert main([*command, "fit.csv", "--json"]) == 0
+    assert json.loads(capsys.readouterr().out)["columns"] == ["length", "wait"]
 
 
 def test_columns_are_matched_by_name_and_rows_go_to_standard_output(tmp_path, capsys):
@@ -56,6 +61,35 @@ def test_columns_are_matched_by_name_and_rows_go_to_standard_output(tmp_path, ca
     assert json.loads(capsys.readouterr().out)["cluster"] == [2]
 
 
+def test_a_row_without_measurements_is_treated_as_in_python(tmp_path, capsys):
+    with (tmp_path / "in.csv").open("a") as file:
+        file.write("\n,NA,unseen\n")
+    targets = ["--model", "model", "--output", "fit.csv"]
+    assert main(["cluster", "in.csv", *targets]) == 0
+    assert "Rows without any number: 1." in capsys.readouterr().out
+    assert main(["predict", "model", "in.csv", "--output", "again.csv"]) == 0
+    assert rows_of("again.csv") == rows_of("fit.csv")
+    *cells, _, probability = rows_of("fit.csv")[273]
+    assert cells == ["", "NA", "unseen"]
+    assert float(probability) == pytest.approx(jaxclust.load("model").weights_.max(), abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("name", "codec", "header"),
+    [
+        ("out.csv.gz", gzip, b"length,wait,kind,cluster,probability"),
+        ("out.tsv.gz", gzip, b"length\twait\tkind\tcluster\tprobability"),
+        ("out.csv.bz2", bz2, b"length,wait,kind,cluster,probability"),
+        ("out.csv.xz", lzma, b"length,wait,kind,cluster,probability"),
+    ],
+)
+def test_output_is_compressed_as_its_name_says(name, codec, header, tmp_path, numbers_of):
+    GaussianMixture(2, random_state=0).fit(X).save("model")
+    assert main(["predict", "model", "in.csv", "--output", name]) == 0
+    assert codec.decompress((tmp_path / name).read_bytes()).splitlines()[0] == header
+    np.testing.assert_array_equal(numbers_of(name).X, X)
+
+
 def test_a_workbook_s_text_stays_text(capsys):
     KMeans(2, init=X[:2]).fit(X).save("model")
     book = openpyxl.Workbook()
@@ -75,6 +109,8 @@ def test_a_workbook_s_text_stays_text(capsys):
         (["predict", "model", "in.csv", "--output", "model"], "would replace"),
         (["cluster", "in.csv", "--model", "in.csv"], "would replace"),
         (["cluster", "in.csv", "--output", "out.xlsx"], "written as text"),
+        (["cluster", "in.csv", "--output", "out.parquet.gz"], "written as text"),
+        (["cluster", "in.csv", "--output", "out.csv.zip"], ".zip is not supported"),
     ],
 )
 def test_errors_are_one_line_and_lose_nothing(arguments, cause, tmp_path, capsys):
