@@ -6,7 +6,7 @@ PYTEST := $(BIN)/python -m pytest -q -n auto --maxprocesses 4 --dist loadfile
 # Most of the tests' time is compiling, so only these get fully optimised machine code.
 KERNELS := tests/core tests/directed tests/kmeans tests/mixture tests/test_precision.py
 
-.PHONY: demo test lint docs notebooks wheel bench
+.PHONY: demo test lint docs notebooks wheel lowest bench
 
 demo: $(VENV)/.has-package
 	$(BIN)/jaxclust cluster jaxclust/datasets/faithful.csv
@@ -30,6 +30,9 @@ notebooks: $(VENV)/.has-docs
 
 wheel:
 	PYTHON=$(PYTHON) .ci/check-installs
+
+lowest:
+	PYTHON=$(PYTHON) .ci/check-lowest
 
 # DATA is the folder of public tables and series. Without it, only the generated cases run.
 bench: $(VENV)/.has-bench
