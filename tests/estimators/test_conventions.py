@@ -45,11 +45,11 @@ def test_a_grid_search_keeps_set_output(step, option, output):
     first = clone(step).set_output(transform=output)
     pipeline = Pipeline([("first", first), ("last", LogisticRegression())])
     best = GridSearchCV(pipeline, {f"first__{option}": [3]}, cv=2).fit(X, Y).best_estimator_
-    assert list(best[-1].feature_names_in_) == list(best[0].get_feature_names_out())
     expected = clone(step).set_params(**{option: 3}).fit(X, Y).transform(X)
     for rows in (X, jnp.asarray(X)):
         found = best[0].transform(rows)
         assert isinstance(found, FRAMES[output])
+        assert list(found.columns) == list(best[0].get_feature_names_out())
         np.testing.assert_allclose(found.to_numpy(), expected, atol=1e-4)
 
 
@@ -66,6 +66,7 @@ def test_a_grid_search_routes_weights_through_a_pipeline(model, attribute):
         last = clone(model).set_fit_request(sample_weight=True)
         last.set_score_request(sample_weight=True)
         pipeline = make_pipeline(StandardScaler().set_fit_request(sample_weight=False), last)
+        pipeline.set_score_request(sample_weight=True)
         search = GridSearchCV(pipeline, {}, cv=KFold(2), error_score="raise")
         search.fit(X, Y, sample_weight=WEIGHTS)
     assert np.sum(getattr(search.best_estimator_[-1], attribute)) == pytest.approx(WEIGHTS.sum())
@@ -93,19 +94,11 @@ def test_series_are_classified_alike_whatever_the_output(learner, output):
     assert model.score(SERIES, KINDS, 2) == np.mean(model.predict(SERIES) == KINDS)
 
 
-@pytest.mark.parametrize(
-    "model",
-    [
-        KMeans(3, random_state=0),
-        GaussianMixture(3, random_state=0),
-        GAKREM(covariance_type="full", random_state=0),
-        DirectedSegmentation(random_state=0),
-    ],
-    ids=lambda model: type(model).__name__,
-)
-def test_one_weight_is_every_rows(model):
+@pytest.mark.parametrize("kind", [KMeans, GaussianMixture, GAKREM, DirectedSegmentation])
+def test_one_weight_is_every_rows(kind):
     def results(weights):
-        fitted = clone(model).fit(X, Y, weights)
+        options = {"covariance_type": "full"} if kind is GAKREM else {}
+        fitted = kind(3, random_state=0, **options).fit(X, Y, weights)
         if hasattr(fitted, "partial_fit"):
             fitted.partial_fit(X, Y, weights)
         attributes = {name: value for name, value in vars(fitted).items() if name.endswith("_")}

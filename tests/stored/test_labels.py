@@ -71,6 +71,7 @@ def test_labels_come_back_as_they_were_without_a_pickle(name, tmp_path):
     assert found.classes_.dtype == model.classes_.dtype
     assert list(map(repr, found.classes_)) == list(map(repr, model.classes_))
     np.testing.assert_array_equal(found.predict(X), np.asarray(y))
+    assert found.score(X, LABELS[name][np.r_[1 - Y[:30], Y[30:]]]) == pytest.approx(0.9)
 
 
 def test_string_labels_that_the_first_format_pickled_are_read_without_running_it(monkeypatch):
