@@ -47,11 +47,20 @@ def run(options: Namespace) -> None:
         "covariances": model.covariances_,
         "scores": model.scores_,
     }
-    results.print_summary(options, table, numbers, fields, _describe(fields, numbers.names))
+    results.print_summary(
+        options, table, numbers, fields, _describe(fields, numbers, model.labels_)
+    )
 
 
-def _with_spread(mean: float, spread: float) -> str:
-    """A mean, to the third digit of its standard deviation."""
+def _with_spread(values: np.ndarray) -> str:
+    """The mean of some cells, to the third digit of their standard deviation."""
+    if not len(values := values[~np.isnan(values)]):
+        return "none"
+    if not np.ptp(values):
+        return f"{values[0]:.10g} ± 0"
+    # Squares of very large or small numbers would overflow or vanish.
+    mean, unit = values.mean(), np.ptp(values)
+    spread = unit * np.std((values - mean) / unit)
     places = 2 - math.floor(math.log10(spread))
     if places > 8 or places < -6:
         return f"{mean:.7g} ± {spread:.2g}"
@@ -68,16 +77,15 @@ def _meaning(name: str) -> str:
     return f" ({', '.join([f'{kinds[name[0]]} volume', shape, axes][: 3 - (name[1] == 'I')])})"
 
 
-def _describe(fit: dict[str, Any], names: list[str]) -> list[str]:
+def _describe(fit: dict[str, Any], numbers: columns.Numbers, labels: np.ndarray) -> list[str]:
     k, criterion, scores = fit["n_components"], fit["criterion"].upper(), fit["scores"]
     places = 4 if criterion == "LOG_K" else 1
-    spreads = np.sqrt(np.diagonal(fit["covariances"], axis1=1, axis2=2))
     rows = [
         [
             str(j),
             str(fit["sizes"][j]),
             f"{fit['weights'][j]:.1%}",
-            *map(_with_spread, fit["means"][j], spreads[j]),
+            *map(_with_spread, numbers.X[labels == j].T),
         ]
         for j in range(k)
     ]
@@ -92,8 +100,8 @@ def _describe(fit: dict[str, Any], names: list[str]) -> list[str]:
         f"{_meaning(fit['covariance_type'])}.",
         f"{criterion} {fit['score']:.{places}f}; lower is better.",
         "",
-        *results.aligned(["cluster", "rows", "weight", *names], rows),
+        *results.aligned(["cluster", "rows", "weight", *numbers.names], rows),
         "",
-        "Each column shows mean ± standard deviation.",
+        "Each column shows the mean ± standard deviation of the cluster's rows.",
         *([f"Next best: {', '.join(others)}."] if others else []),
     ]

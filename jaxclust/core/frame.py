@@ -43,6 +43,14 @@ class Table(NamedTuple):
         mask = () if self.observed is None else (self.observed,)
         return (self.values, self.weights, *mask)
 
+    @property
+    def observed_shares(self) -> Float[Array, " columns"]:
+        """The share of the weight that has a value in each column."""
+        if self.observed is None:
+            return jnp.ones_like(self.scale)
+        amounts = jnp.where(self.observed, self.weights[:, None], 0)
+        return jnp.minimum(jnp.sum(amounts, axis=0) / jnp.sum(self.weights), 1)
+
     def log_volume_of(self, weights: Float[Array, "batch rows"]) -> Float[Array, " batch"]:
         """What mean log-densities under these weights lose on the way back to the user's units."""
         if self.observed is None:

@@ -1,9 +1,10 @@
-"""What the four estimators of tables share: their mesh, and being stored."""
+"""What the four estimators of tables share: their mesh, their precision, and being stored."""
 
 import copy
 import inspect
 import os
 import warnings
+from contextlib import AbstractContextManager
 from typing import Any, ClassVar, Self
 
 import jax
@@ -16,7 +17,7 @@ import jaxclust
 from jaxclust import storage
 from jaxclust.core import devices
 from jaxclust.estimators.label_types import CODECS
-from jaxclust.estimators.rows import sources
+from jaxclust.estimators.rows import precision, sources
 
 STORED = ("GAKREM", "GaussianMixture", "KMeans", "DirectedSegmentation")
 # They belong to one run, and say nothing about the model.
@@ -54,6 +55,14 @@ class TableEstimator(BaseEstimator):
 
     def _mesh_for(self, X: sources.Rows) -> Any:
         return devices.mesh_of(X) if self.mesh is None else devices.as_mesh(self.mesh)
+
+    def _needs_float64(self) -> bool:
+        return vars(self).get("needs_float64_", False)
+
+    def _precision_for(self, X: sources.Rows, weights: np.ndarray) -> AbstractContextManager:
+        """The precision in which to fit these rows. Predictions keep to it."""
+        self.needs_float64_ = precision.rows_need_float64(X, weights)
+        return precision.float64(self.needs_float64_)
 
     def _for_output(self, columns: Any) -> Any:
         """The result of ``transform``, on the host if ``set_output`` will make it a DataFrame."""

@@ -14,8 +14,10 @@ from jaxclust.core import devices
 from jaxclust.estimators.rows import frames, sources
 from jaxclust.gakrem.criteria import Criterion, Summary
 
-# Raise this whenever a generation would go on differently from the same position.
-_SEARCH_VERSION = 1
+# Raise this whenever a generation would go on differently from the same position, and have
+# the search migrate the earlier positions.
+_SEARCH_VERSION = 2
+_VERSION = "version of the search"
 _N_PROBES = 4096
 # Another processor rounds a logarithm differently, and a criterion's terms can cancel.
 _ROUNDING = 1e-9
@@ -83,7 +85,7 @@ class Checkpoint:
         self._identity = {name: _describe(value) for name, value in settings.items()} | {
             "data": _digest(X, weights),
             "precision": frames.device_dtype().name,
-            "version of the search": _SEARCH_VERSION,
+            _VERSION: _SEARCH_VERSION,
         }
         criterion = settings["criterion"]
         self._scores = _probe_scores(criterion) if callable(criterion) else None
@@ -101,12 +103,18 @@ class Checkpoint:
         return np.allclose(self._scores, theirs, _ROUNDING, 0, equal_nan=True)
 
     def load(self) -> dict[str, Any] | None:
-        """The last position that was saved, or None if there is no file yet."""
+        """The last position that was saved, or None if there is no file yet.
+
+        That of an earlier version of the search has the key ``is_earlier``.
+        """
         if not os.path.exists(self._path):
             return None
         content = storage.read(self._path, "checkpoint")
         theirs = content["identity"]
         others = [name for name, ours in self._identity.items() if theirs.get(name) != ours]
+        if is_earlier := theirs.get(_VERSION) in range(1, _SEARCH_VERSION):
+            # Its members are scored again, in whatever precision the rows need.
+            others = [name for name in others if name not in (_VERSION, "precision")]
         if not others and not self._scores_alike(content.get("probe scores")):
             others = ["criterion"]
         if others:
@@ -114,7 +122,7 @@ class Checkpoint:
                 f"The checkpoint {self._path} is of another search, which differs in its "
                 f"{' and '.join(others)}. Delete it, or choose another path."
             )
-        return content["position"]
+        return content["position"] | ({"is_earlier": True} if is_earlier else {})
 
     def save(self, position: dict[str, Any]) -> None:
         """Replace the file atomically."""

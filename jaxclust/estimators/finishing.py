@@ -23,7 +23,8 @@ class Finalist:
     """A standardised mixture under EM.
 
     Attributes:
-        curve: The mean log-likelihood in the user's units, at the start and after each step.
+        curve: The mean log-likelihood in the user's units, less any penalty, at the start and
+            after each step.
         sums: The last pass's, divided by the total weight.
     """
 
@@ -72,7 +73,7 @@ class Finish:
         """Make one pass. An ``exact`` one replaces each finalist's last score."""
         # A start need not be of the model.
         is_tied = all(map(models.is_tied, self._names)) and all(one.curve for one in finalists)
-        each = [one.current.factored for one in finalists]
+        each = [(one.current.factored, one.rule.rounding) for one in finalists]
         totals = self._rows.sum(passes.sums, each, self._weights, exact, is_tied)
         if not exact and any(map(_has_tightened, finalists, totals)):
             totals = self._rows.sum(passes.sums, each, self._weights, True, is_tied)
@@ -80,7 +81,10 @@ class Finish:
             one.sums = passes.Sums(*(part / sums.counts.sum() for part in sums))
             log_volume = one.sums.observed @ np.log(self._rows.frame.scale)
             earlier = one.curve[:-1] if exact else one.curve
-            one.curve = [*earlier, float(one.sums.log_likelihood[0] - log_volume)]
+            one.curve = [
+                *earlier,
+                float(one.sums.log_likelihood[0] - one.sums.penalty[0] - log_volume),
+            ]
 
     def maximise(self, one: Finalist) -> None:
         """The M-step from a finalist's sums."""

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
-from jaxclust.core import inputs, memory
+from jaxclust.core import inputs, memory, tiling
 from jaxclust.core.status import Status
 from jaxclust.estimators import gakrem_loop, gakrem_stages, shapes
 from jaxclust.estimators.checkpoints import Checkpoint
@@ -17,7 +17,18 @@ from jaxclust.estimators.mixture_base import MixtureEstimator
 from jaxclust.estimators.rows import sources, tables
 from jaxclust.gakrem import criteria, scoring
 from jaxclust.gakrem.problem import MAX_GENERATIONS, Design
-from jaxclust.mixture import guard, models
+from jaxclust.mixture import limits, models
+
+
+def _aligned(names: Sequence[str]) -> tuple[str, ...]:
+    """The models that are like these, but lie along the columns' axes."""
+    aligned = tuple(dict.fromkeys(models.ALIASES.get(name, name)[:2] + "I" for name in names))
+    warnings.warn(
+        f"X has too few rows for {', '.join(names)} covariances on its columns, so the search "
+        f"uses {', '.join(aligned)}, without correlations.",
+        stacklevel=4,
+    )
+    return aligned
 
 
 class GAKREM(MixtureEstimator):
@@ -61,12 +72,14 @@ class GAKREM(MixtureEstimator):
         criterion_: The winner's score.
         converged_: Whether the winner's EM converged.
         scores_: The best fit found for each type and k that was tried, as a dict of the columns
-            ``covariance_type``, ``n_components``, ``score`` and ``log_likelihood``.
+            ``covariance_type``, ``n_components``, ``score`` and ``log_likelihood``. Where rounded
+            or repeated rows flatter a loser, each score is ``criterion_`` plus its losing margin.
         history_: The leader after each generation, in the same columns. On a sample, all but the
             last are estimates.
         n_iter_: The number of generations.
         max_components_: The top of the range that was searched.
         population_size_: The population size that was used.
+        needs_float64_: Whether the rows held a cluster too tight for float32.
 
     Examples:
         >>> from jaxclust import GAKREM, datasets
@@ -132,9 +145,9 @@ class GAKREM(MixtureEstimator):
                 "for the number of rows. Scale the weights to a mean of 1."
             )
         names = models.check_names(self.covariance_type, d)
-        if max(n_rows, weights.sum()) < guard.rows_needed(models.MODELS["full"], d):
+        if d > 1 and max(n_rows, weights.sum()) < limits.rows_needed(models.MODELS["full"], d):
             # No model off the columns' axes could win, and they are by far the slowest.
-            names = tuple(name for name in names if models.axis_aligned([name])) or names
+            names = tuple(name for name in names if models.axis_aligned([name])) or _aligned(names)
         top = gakrem_loop.first_range(least, cap, n_rows)
         design = Design.checked(
             gakrem_loop.slots_for(top, cap),
@@ -171,11 +184,10 @@ class GAKREM(MixtureEstimator):
         X = sources.for_fitting(self, X, allow_gaps=True)
         weights = sources.validate_weights(sample_weight, len(X), least, "min_components")
         options = self._options(X, weights, least)
-        key, checkpoint = (
-            tables.make_key(self.random_state, options.mesh),
-            self._checkpoint(X, weights, options),
-        )
-        outcome = gakrem_stages.run(key, X, weights, options, checkpoint, self.progress)
+        with self._precision_for(X, weights):
+            key = tables.make_key(self.random_state, options.mesh)
+            checkpoint = self._checkpoint(X, weights, options)
+            outcome = gakrem_stages.run(key, X, weights, options, checkpoint, self.progress)
         if not outcome.result.is_usable:
             n_distinct = sources.count_distinct(X, weights, least)
             raise ValueError(
@@ -184,27 +196,27 @@ class GAKREM(MixtureEstimator):
                 else f"No mixture of {least} or more components has a finite score without "
                 "collapsing. X may have too few distinct rows, or the criterion may be NaN."
             )
-        self._describe(outcome.result, options.design, weights.sum())
+        self._describe(outcome.result, outcome.scorer)
         self.max_components_ = outcome.max_components
         self.population_size_ = options.design.population_size
         self.labels_ = self._labels(X, np.int32 if sources.is_streamed(X) else None)
         self._warn(outcome.ran_out_of_time)
+        self._warn_of_unobserved(X, weights)
         return self
 
-    def _describe(self, result: gakrem_loop.Result, design: Design, total_weight: Any) -> None:
+    def _describe(self, result: gakrem_loop.Result, scorer: scoring.Scorer) -> None:
         self.weights_, self.means_, covariances = result.mixture
-        self.n_components_, d = self.means_.shape
-        self.covariance_type_ = design.names[result.history.model[-1]]
+        self.n_components_, winner = len(self.means_), tiling.take(result.history, slice(-1, None))
+        self.covariance_type_ = scorer.names[winner.model[0]]
         self.covariances_ = shapes.to_public(covariances, "full")
         self.converged_ = result.status == Status.CONVERGED
         self.n_iter_ = len(result.history.model)
 
         def columns(records: scoring.Record) -> dict[str, np.ndarray]:
-            summary = scoring.summarise(records, design.names, d, total_weight)
             return {
-                "covariance_type": np.array(design.names)[records.model],
+                "covariance_type": np.array(scorer.names)[records.model],
                 "n_components": records.n_components.astype(np.int64),
-                "score": np.asarray(design.criterion(summary), np.float64),
+                "score": np.asarray(scorer.reported(records, winner), np.float64),
                 "log_likelihood": records.log_likelihood,
             }
 

@@ -1,5 +1,7 @@
 """The end of a GAKREM search on a sample: its best few members are judged on all rows."""
 
+from typing import Any, cast
+
 import jax
 import numpy as np
 
@@ -8,9 +10,8 @@ from jaxclust.core.status import Status
 from jaxclust.estimators.finishing import Finalist, Finish
 from jaxclust.estimators.gakrem_loop import Result, Search
 from jaxclust.estimators.rows.chunks import Pass
-from jaxclust.gakrem import scoring
 from jaxclust.gakrem.evolution import State
-from jaxclust.gakrem.scoring import Record
+from jaxclust.gakrem.scoring import Record, count_outlying
 from jaxclust.mixture.maximisation import Maximum
 from jaxclust.mixture.rule import Rule
 
@@ -40,7 +41,7 @@ def _finalists(search: Search, state: State, finish: Finish) -> list[Finalist]:
         scored, axes = tiling.take(
             (members.trial.scored, members.trial.axes), (member, slots[None])
         )
-        rule = Rule(members.model[member], search.problem.scale, search.problem.limits, None, None)
+        rule = Rule.guarded(members.model[member], search.problem.scale, search.problem.limits)
         return finish.enter(Maximum(scored, axes, members.trial.n_borrowing[[member]]), rule)
 
     return list(map(enter, chosen))
@@ -49,10 +50,12 @@ def _finalists(search: Search, state: State, finish: Finish) -> list[Finalist]:
 def _records(finalists: list[Finalist]) -> Record:
     rows = [
         (
-            one.curve[-1],
+            one.curve[-1] + one.sums.penalty[0],
             one.sums.uncertainty[0],
             np.sum(one.current.factored.mixture.weights > 0),
             one.rule.model,
+            one.sums.penalty[0],
+            count_outlying(one.current.factored.mixture, cast(Any, one.rule.limits))[0],
         )
         for one in finalists
     ]
@@ -61,15 +64,14 @@ def _records(finalists: list[Finalist]) -> Record:
 
 def run(search: Search, state: State, rows: Pass, weights: np.ndarray) -> Result:
     """Give each finalist passes for as long as it may win. The table holds the finalists alone."""
-    design, total = search.design, weights.sum()
-    finish = Finish(rows, weights, design.names)
+    scorer, finish = search.scorer(weights.sum()), Finish(rows, weights, search.design.names)
     finalists = _finalists(search, state, finish)
 
     def costs(steps_ahead: int) -> np.ndarray:
         records = _records(finalists)
         gains = np.array([min(max(one.gain, 0), 1) for one in finalists])
         records = records._replace(log_likelihood=records.log_likelihood + steps_ahead * gains)
-        found = design.criterion(scoring.summarise(records, design.names, rows.X.shape[1], total))
+        found = scorer.cost(records)
         return np.where(np.isnan(found), np.inf, found)
 
     finish.score(finalists)

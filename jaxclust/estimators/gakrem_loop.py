@@ -21,7 +21,7 @@ from jaxclust.estimators.rows.tables import Padded
 from jaxclust.gakrem import evolution, search
 from jaxclust.gakrem.evolution import DONE, FINISHING, SEEDING, State
 from jaxclust.gakrem.problem import Design, Problem, Settings, prepare
-from jaxclust.gakrem.scoring import Record
+from jaxclust.gakrem.scoring import Record, Scorer
 from jaxclust.mixture import models
 
 _FIRST_RANGE = 16
@@ -91,7 +91,11 @@ def _widened(state: State, empty: State) -> State:
         new[tuple(slice(size) for size in old.shape)] = old
         return new
 
+    axes = devices.to_host(state.evolution.population.members.trial.axes)
     state = jax.tree.map(carry, devices.to_host(state), empty)
+    if axes is not None:
+        # Children inherit axes slot by slot, and some models need the same ones in every slot.
+        state.evolution.population.members.trial.axes[:, axes.shape[1] :] = axes[:, :1]
     return state._replace(phase=empty.phase, n_seedings=empty.n_seedings)
 
 
@@ -161,7 +165,7 @@ class Search:
         self._log_volume = table.log_volume + float(log_volume)
 
     def _prepared(self, design: Design) -> Problem:
-        arrays = (self._key, *self._table[:3], design, self._is_sample)
+        arrays = (self._key, *self._table[:3], design, self._is_sample, self._table.unit)
         return _prepare(*arrays, mesh=self._options.mesh)
 
     def _set_range(self, top: int) -> None:
@@ -173,6 +177,11 @@ class Search:
         if first.published and self.design != first:
             # Chromosomes index the sample, so theirs has to stay.
             self.problem = self.problem._replace(sample=self._prepared(first).sample)
+
+    def scorer(self, n_rows: float) -> Scorer:
+        """What scores this search's records on the host, for rows of this total weight."""
+        sizes = (np.float64(n_rows), devices.to_host(self.problem.limits.copies).astype(np.float64))
+        return Scorer(self.design.criterion, self.design.names, len(self.frame.scale), *sizes)
 
     def blank_state(self) -> State:
         """The state before the first generation."""
@@ -187,6 +196,28 @@ class Search:
         )
         changes_there = (np.asarray(change, self.problem.scale.dtype) for change in changes)
         return devices.to_host(_carry_over(devices.to_host(state), *changes_there))
+
+    def migrated(self, leaves: list[np.ndarray]) -> State:
+        """A checkpoint of the search's first version, whose members are to be scored again.
+
+        Its records have fewer fields, and widening may have left zeros in its axes.
+        """
+        empty = self.blank_state()
+        paths, structure = jax.tree.flatten_with_path(empty)
+        stored, added = iter(leaves), ("penalty", "n_outlying")
+        state = jax.tree.unflatten(
+            structure,
+            [
+                leaf if path[-1].name in added else next(stored).astype(leaf.dtype)
+                for path, leaf in paths
+            ],
+        )
+        if (axes := state.evolution.population.members.trial.axes) is not None:
+            axes[...] = np.eye(axes.shape[-1])
+        # Scoring them takes the place of the last generation, and leaves room for a final one.
+        generation = np.minimum(state.evolution.generation, self.design.max_generations) - 1
+        state = state._replace(evolution=state.evolution._replace(generation=generation))
+        return self.take_over(self, state)
 
     def _step(self, state: State, n_rounds: np.int32) -> State:
         settings = self._settings._replace(max_rounds=n_rounds)
@@ -224,9 +255,9 @@ class Search:
         fit = devices.to_host(_report(state, self.problem, self.design, mesh=self._options.mesh))
 
         def records(scores: search.Scores) -> Record:
-            _, likelihood, uncertainty, k, model = take(scores, scores.n_components > 0)
-            likelihood = likelihood.astype(np.float64) - self._table.log_volume
-            return Record(likelihood, uncertainty.astype(np.float64), k, model)
+            found = Record(*take(scores, scores.n_components > 0)[1:])
+            found = jax.tree.map(lambda a: a.astype(float) if a.dtype.kind == "f" else a, found)
+            return found._replace(log_likelihood=found.log_likelihood - self._table.log_volume)
 
         with np.errstate(invalid="ignore"):
             mixture = self._table.frame.to_users(fit.mixture)

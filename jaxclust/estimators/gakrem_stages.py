@@ -15,6 +15,7 @@ from jaxclust.estimators.rows.chunks import Pass
 from jaxclust.estimators.rows.samples import Sample
 from jaxclust.gakrem import appeal
 from jaxclust.gakrem.evolution import State
+from jaxclust.gakrem.scoring import Scorer
 from jaxclust.mixture import models
 
 _SIZES = (2**13, 2**16, 2**19)
@@ -23,9 +24,10 @@ _ROWS_PER_PARAMETER = 4
 
 
 class Outcome(NamedTuple):
-    """A finished search, with the top of its range and whether the clock ended it."""
+    """A finished search, with its scorer, the top of its range and whether the clock ended it."""
 
     result: Result
+    scorer: Scorer
     max_components: int
     ran_out_of_time: bool
 
@@ -84,7 +86,10 @@ class _Stages:
             return key, 0, sample, search, search.blank_state()
         key, sample = tables.as_key(saved["key"]), saved["sample"] and Sample(*saved["sample"])
         search = self.open(key, saved["top"], sample)
-        state = jax.tree.unflatten(jax.tree.structure(search.blank_state()), saved["state"])
+        if saved.get("is_earlier"):
+            state = search.migrated(saved["state"])
+        else:
+            state = jax.tree.unflatten(jax.tree.structure(search.blank_state()), saved["state"])
         return key, saved["stage"], sample, search, state
 
     def run(self, key: jax.Array, bar: tqdm) -> Outcome:
@@ -106,7 +111,8 @@ class _Stages:
                     result = gakrem_finish.run(search, state, self.rows(search), self.weights)
                 may_grow &= result.is_usable and len(result.mixture[0]) > on_sample
             if not may_grow or self.clock.has_run_out:
-                return Outcome(result, search.top, self.clock.has_run_out)
+                scorer = search.scorer(self.weights.sum())
+                return Outcome(result, scorer, search.top, self.clock.has_run_out)
             sample, last = self.draw(key, stage, search, state), search
             search = self.open(key, last.top, sample)
             state = search.take_over(last, state)

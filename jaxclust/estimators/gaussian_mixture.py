@@ -1,5 +1,7 @@
 """The GaussianMixture estimator."""
 
+import copy
+import os
 import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
@@ -11,10 +13,9 @@ from sklearn.utils.validation import check_is_fitted
 from jaxclust import mixture
 from jaxclust.core import inputs, tiling
 from jaxclust.core.status import Status
-from jaxclust.estimators import mixture_fitting, shapes
+from jaxclust.estimators import mixture_fitting, mixture_updates, shapes
 from jaxclust.estimators.mixture_base import MixtureEstimator
-from jaxclust.estimators.rows import sources, tables
-from jaxclust.estimators.rows.chunks import Pass
+from jaxclust.estimators.rows import precision, sources, tables
 from jaxclust.mixture import held, models, restarts, starts
 from jaxclust.mixture.parameters import Mixture
 
@@ -27,8 +28,8 @@ class GaussianMixture(MixtureEstimator):
         covariance_type: "full", "tied", "diag" or "spherical", whose attributes have
             scikit-learn's shapes, or one of "EII" to "VVV", whose matrices are ``[k, d, d]``.
         tol: EM has converged once a step gains no more mean log-likelihood than this.
-        reg_covar: "auto" guards against collapse in a way that does not depend on units. A number
-            is added to every variance instead.
+        reg_covar: "auto" gives variances a tiny floor that is relative to the data. A number is
+            added to every variance instead.
         max_iter: The most EM steps for each start.
         n_init: The number of starts. With ``means_init`` or a warm start, all are the same one.
         init_params: "kmeans", "k-means++", "random_from_data" or "random".
@@ -38,7 +39,8 @@ class GaussianMixture(MixtureEstimator):
         fixed: The parts of the start that stay as they are: some of "weights", "means" and
             "covariances", or a dict from those to a flag for each component.
         random_state: None, an int or a NumPy ``RandomState``.
-        warm_start: Whether a fit goes on from the last one.
+        warm_start: Whether a fit goes on from the last one. A component that has lost its rows is
+            seeded again, once the rows call for it.
         verbose: 1 prints the best start's steps when the fit ends, and 2 their likelihoods too.
         verbose_interval: The steps between two printed lines.
         mesh: Devices that share the rows, or the starts if its axis is named "candidates".
@@ -52,6 +54,7 @@ class GaussianMixture(MixtureEstimator):
         lower_bound_: The mean log-likelihood of the fitted mixture.
         lower_bounds_: The mean log-likelihood after each step.
         n_samples_seen_: The total weight of the rows that the mixture rests on.
+        needs_float64_: Whether the rows held a cluster too tight for float32.
 
     Examples:
         >>> from jaxclust import GaussianMixture, datasets
@@ -130,24 +133,42 @@ class GaussianMixture(MixtureEstimator):
         )
 
     def _covariances(self) -> np.ndarray:
-        return shapes.from_public(self.covariances_, self.covariance_type_, *self.means_.shape)
+        if hasattr(self, "covariances_"):
+            covariances = np.asarray(self.covariances_, np.float64)
+            return shapes.from_public(covariances, self._name, *np.shape(self.means_))
+        roots = np.asarray(self.precisions_cholesky_, np.float64)
+        roots = shapes.from_public(roots, self._name, *np.shape(self.means_))
+        return shapes.invert(roots**2 if roots.ndim == 2 else roots @ roots.mT)
+
+    @property
+    def _name(self) -> str:
+        """The fitted model. As in scikit-learn, its parameters may have been assigned by hand."""
+        return vars(self).get("covariance_type_") or models.check_name(self.covariance_type)
+
+    def save(self, path: str | os.PathLike) -> None:
+        """Write the fitted model atomically, as plain arrays and JSON, for ``jaxclust.load``."""
+        whole, parts = copy.copy(self), self.mixture_
+        if not hasattr(self, "covariance_type_"):
+            whole._set(*map(np.asarray, parts))
+            whole.n_features_in_ = parts.means.shape[1]
+        MixtureEstimator.save(whole, path)
 
     def _n_parameters(self) -> int:
-        k, d = self.means_.shape
-        flags = held.check_fixed(self.fixed, self.mixture_, k, self.covariance_type_)
+        (k, d), model = np.shape(self.means_), models.MODELS[self._name]
+        flags = held.check_fixed(self.fixed, self.mixture_, k, self._name)
         if flags is None:
-            return super()._n_parameters()
+            return models.n_parameters(model, k, d)
         n_weights, n_means, n_covariances = (int(np.sum(~flag)) for flag in flags)
-        whole = models.n_parameters(models.MODELS[self.covariance_type_], n_covariances, d)
+        whole = models.n_parameters(model, n_covariances, d)
         in_covariances = whole - n_covariances * (d + 1) + 1 if n_covariances else 0
         return max(n_weights - 1, 0) + n_means * d + in_covariances
 
     def _start(self, k: int, d: int, name: str, is_warm: bool) -> Mixture:
         """The given parts of the start, in the user's units."""
         if is_warm:
-            if (len(self.weights_), self.covariance_type_) != (k, name):
+            if (*np.shape(self.means_), self._name) != (k, d, name):
                 raise ValueError(
-                    "warm_start needs the last fit's n_components and covariance_type."
+                    "warm_start needs the last fit's n_components, columns and covariance_type."
                 )
             return self.mixture_
         weights, means, spreads = self.weights_init, self.means_init, self.precisions_init
@@ -190,42 +211,48 @@ class GaussianMixture(MixtureEstimator):
         weights = sources.validate_weights(sample_weight, len(X), k, "n_components")
         shapes.check_memory(name, k, X.shape[1])
         start, mesh = self._start(k, X.shape[1], name, is_warm), self._mesh_for(X)
-        key = tables.make_key(self.random_state, mesh)
-        parts, status, curve = mixture_fitting.fit(key, X, weights, k, start, options, mesh)
+        with self._precision_for(X, weights):
+            key = tables.make_key(self.random_state, mesh)
+            if is_warm:
+                fitted = mixture_fitting.resume(key, X, weights, start, options, mesh)
+            else:
+                fitted = mixture_fitting.fit(key, X, weights, k, start, options, mesh)
+        parts, status, curve = fitted
         if status == Status.NOT_FINITE:
             raise ValueError(
-                "The likelihood is not finite. Use reg_covar='auto', or another start."
+                "The likelihood is not finite: the start, or some rows, are too far from the rest."
             )
         self._keep_fixed(parts, start)
         self.converged_, self.n_iter_ = status == Status.CONVERGED, len(curve) - 1
         self.lower_bound_, self.lower_bounds_ = curve[-1], curve[1:]
         self.n_samples_seen_ = float(weights.sum())
         self._report(status, sources.count_distinct(X, weights, k))
+        self._warn_of_unobserved(X, weights)
         return self
 
+    @precision.as_needed
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Take in one more batch. The first is a whole ``fit``, so it should hold every cluster.
 
         Each later row is shared among the components once, and counts as much as the earlier
-        ones. ``lower_bound_`` becomes the batch's mean log-likelihood before the update.
+        ones. Parameters that were given, and not fitted, count as much as the first batch.
+        ``lower_bound_`` becomes the batch's mean log-likelihood before the update.
         """
-        if not hasattr(self, "n_samples_seen_"):
+        if not self.__sklearn_is_fitted__():
             return self.fit(X, sample_weight=sample_weight)
         X = self._validated(X)
         weights = sources.validate_weights(sample_weight, len(X))
         start = self._start(self.n_components, X.shape[1], self.covariance_type, True)
         flags = held.check_fixed(self.fixed, start, self.n_components, self.covariance_type)
-        current, frame = self._standardised()
-        parts, self.lower_bound_ = mixture_fitting.update(
-            current,
-            self.n_samples_seen_,
-            Pass(X, frame, True, self._mesh_for(X)),
-            weights,
-            (self.covariance_type, self._ridge() or 0.0, flags),
+        n_seen = getattr(self, "n_samples_seen_", float(weights.sum()))
+        model = (self.covariance_type, self._ridge() or 0.0, flags)
+        parts, self.lower_bound_ = mixture_updates.update(
+            start, n_seen, X, weights, model, self._mesh_for(X)
         )
         self._keep_fixed(parts, start)
-        self.n_samples_seen_ += float(weights.sum())
-        self.n_iter_ += 1
+        self.n_features_in_, self.n_samples_seen_ = X.shape[1], n_seen + float(weights.sum())
+        self.n_iter_ = getattr(self, "n_iter_", 0) + 1
+        self.lower_bounds_ = getattr(self, "lower_bounds_", [])
         self.lower_bounds_.append(self.lower_bound_)
         return self
 
@@ -241,8 +268,6 @@ class GaussianMixture(MixtureEstimator):
             doubt = (
                 f"X has {n_distinct} distinct rows, fewer than n_components={self.n_components}."
             )
-        elif status == Status.COLLAPSED:
-            doubt = "In every start a component kept collapsing. Try fewer components."
         elif status == Status.UNFINISHED and self.max_iter:
             doubt = f"EM did not converge in max_iter={self.max_iter} steps. Raise it, or tol."
         else:
@@ -259,7 +284,7 @@ class GaussianMixture(MixtureEstimator):
     def _derived(self, part: Mixture, kept: Sequence[int]) -> Self:
         """A mixture over some columns, from standardised parameters."""
         frame = tiling.take(self._standardised()[1], list(kept))
-        name = self.covariance_type_
+        name = self._name
         if name not in models.ALIASES:
             name = "diag" if part.is_diagonal else "full"
         model = type(self)(len(part.weights), covariance_type=name, random_state=self.random_state)
@@ -269,11 +294,13 @@ class GaussianMixture(MixtureEstimator):
             model.feature_names_in_ = self.feature_names_in_[list(kept)]
         return model
 
+    @precision.as_needed
     def marginal(self, columns: Sequence[int | str]) -> Self:
         """The mixture of these columns alone, which are given by position or by name."""
         kept = self._positions(columns)
         return self._derived(mixture.marginal(self._standardised()[0], kept), kept)
 
+    @precision.as_needed
     def condition(self, known: Mapping[int | str, float]) -> Self:
         """The mixture of the other columns, given values for some, by position or by name."""
         columns = self._positions(list(known))

@@ -21,7 +21,7 @@ from jaxclust.core.status import Status
 from jaxclust.estimators import kmeans_passes, shapes
 from jaxclust.estimators.base import TableEstimator
 from jaxclust.estimators.kmeans_passes import Placing
-from jaxclust.estimators.rows import samples, sources, tables
+from jaxclust.estimators.rows import precision, samples, sources, tables
 from jaxclust.kmeans import fitting
 from jaxclust.kmeans.quality import Quality
 
@@ -62,6 +62,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ta
         n_clusters_: The k that was chosen.
         scores_: The quality of each k that was offered, or NaN if there was no choice.
         counts_: The weight of each cluster's rows, which ``partial_fit`` goes on from.
+        needs_float64_: Whether the rows held a cluster too tight for float32.
 
     Examples:
         >>> from jaxclust import KMeans
@@ -245,8 +246,9 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ta
         X = self._seen(sources.for_fitting(self, X))
         weights = sources.validate_weights(sample_weight, len(X), most, "n_clusters")
         mesh, solve = self._mesh_for(X), self._stream if sources.is_streamed(X) else self._search
-        status = solve(tables.make_key(self.random_state, mesh), X, weights, mesh)
-        self.labels_ = Placing(self.cluster_centers_, X, mesh).labels()
+        with self._precision_for(X, weights):
+            status = solve(tables.make_key(self.random_state, mesh), X, weights, mesh)
+            self.labels_ = Placing(self.cluster_centers_, X, mesh).labels()
         self.counts_ = _count(devices.to_host(self.labels_), weights, k := self.n_clusters_)
         if (n_found := np.count_nonzero(self.counts_)) < k:
             warnings.warn(
@@ -260,6 +262,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ta
             print(f"{ending} after {self.n_iter_} steps, with inertia {self.inertia_:.6g}.")
         return self
 
+    @precision.as_needed
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Take in one more batch. The first is a whole ``fit``, so it should hold every cluster.
 
@@ -286,16 +289,19 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ta
         """Fit, and return each row's distance from each centre."""
         return self.fit(X, sample_weight=sample_weight).transform(X)
 
+    @precision.as_needed
     def predict(self, X: Any) -> np.ndarray:
         """Each row's nearest centre."""
         return self._placing(X).labels()
 
+    @precision.as_needed
     def transform(self, X: Any) -> np.ndarray:
         """Each row's Euclidean or cosine distance from each centre, ``[rows, k]``."""
         placing, is_cosine = self._placing(X), self.metric == "cosine"
         dtype = _float_type(placing.rows.X)
         return self._for_output(placing.distances(is_cosine, dtype, self._distance_per_square))
 
+    @precision.as_needed
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """The negative inertia of ``X``."""
         placing = self._placing(X)

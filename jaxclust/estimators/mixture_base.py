@@ -1,5 +1,6 @@
 """What every fitted mixture estimator can do."""
 
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -14,11 +15,11 @@ from sklearn.utils.validation import check_is_fitted
 from jaxclust.core import inputs, memory
 from jaxclust.core.arrays import first_least
 from jaxclust.estimators.base import TableEstimator
-from jaxclust.estimators.rows import frames, sources, tables
+from jaxclust.estimators.rows import frames, precision, sources, tables
 from jaxclust.estimators.rows.chunks import Pass
 from jaxclust.estimators.rows.frames import Frame
 from jaxclust.gakrem import criteria
-from jaxclust.mixture import distribution, models
+from jaxclust.mixture import distribution, models, unobserved
 from jaxclust.mixture.parameters import Mixture
 
 _FEW_ROWS = 2**13
@@ -60,10 +61,32 @@ def _fills(mixture: Mixture, X: Array, _: None, observed: Any) -> Array:
     return X if observed is None else distribution.filled(mixture, X, observed)
 
 
+def _coverage(mixture: Mixture, X: Array, weights: Array, observed: Any) -> unobserved.Coverage:
+    shares = distribution.map_logits(distribution.posterior, mixture, X, observed)
+    observed = jnp.ones(X.shape, bool) if observed is None else observed
+    return unobserved.cover((shares * weights[:, None]).T[:, None], X.T, weights, observed.T)
+
+
+def common_columns(mixture: Mixture) -> np.ndarray:
+    """Which columns are the same in every component and tied to no other, as constant ones are."""
+    used = mixture.weights > 0
+    means, covariances = mixture.means[used], mixture.covariances[used]
+    variances = covariances if mixture.is_diagonal else np.diagonal(covariances, 0, 1, 2)
+    is_common = (np.ptp(means, axis=0) == 0) & (np.ptp(variances, axis=0) == 0)
+    if not mixture.is_diagonal:
+        is_common[is_common] = (np.count_nonzero(covariances[:, is_common], axis=2) == 1).all(0)
+    return is_common
+
+
 @frames.remembered
-def _in_own_frame(
-    weights: Any, means: Any, covariances: Any, n_slots: int
-) -> tuple[Mixture, Frame]:
+def _assigning_scale(weights: Any, means: Any, covariances: Any) -> np.ndarray:
+    """Infinity for a column that cannot favour a component, whose terms could drown the others."""
+    return np.where(common_columns(Mixture(weights, means, covariances)), np.inf, 1)
+
+
+@frames.remembered
+def in_own_frame(weights: Any, means: Any, covariances: Any, n_slots: int) -> tuple[Mixture, Frame]:
+    """A mixture for the device, padded to ``n_slots``, and the frame that it assumes."""
     heaviest, k = np.argmax(weights), len(weights)
     own = covariances[heaviest]
     frame = Frame.near(means[heaviest], np.sqrt(np.diag(own) if own.ndim == 2 else own))
@@ -112,25 +135,52 @@ class MixtureEstimator(DensityMixin, TableEstimator):
         """The fitted parameters, as the functions of ``jaxclust.mixture`` take them."""
         if not self.__sklearn_is_fitted__():
             check_is_fitted(self)
-        return Mixture._make([self.weights_, self.means_, self._covariances()])
+        parts = (self.weights_, self.means_, self._covariances())
+        return Mixture._make(np.asarray(part, np.float64) for part in parts)
 
-    def _standardised(self, n_slots: int = 0) -> tuple[Mixture, Frame]:
+    def _needs_float64(self) -> bool:
+        return super()._needs_float64() or (
+            self.__sklearn_is_fitted__() and precision.mixture_needs_float64(*self.mixture_)
+        )
+
+    def _standardised(self) -> tuple[Mixture, Frame]:
         """The mixture for the device, and the frame that it assumes."""
-        return _in_own_frame(*self.mixture_, n_slots)
+        return in_own_frame(*self.mixture_, 0)
 
-    def _pass(self, X: sources.Rows, width: int = 1) -> tuple[Mixture, Pass]:
-        k, d = self.means_.shape
+    def _pass(self, X: sources.Rows, width: int = 1, assigns: bool = False) -> tuple[Mixture, Pass]:
+        parts = self.mixture_
+        k, d = parts.means.shape
+        if X.shape[1] != d:
+            raise ValueError(f"X has {X.shape[1]} features, but means_ has {d}.")
         # Unused slots let mixtures of different sizes share a compiled program.
         n_slots = max(16 if d <= 16 else 1, 1 << (k - 1).bit_length()) if len(X) <= _FEW_ROWS else k
-        mixture, frame = self._standardised(n_slots)
+        mixture, frame = in_own_frame(*parts, n_slots)
+        if assigns:
+            frame = Frame(frame.origin, frame.scale * _assigning_scale(*parts))
         return mixture, Pass(X, frame, True, self._mesh_for(X), width=width)
 
     def _validated(self, X: Any) -> sources.Rows:
         return sources.validate(self, X, reset=False)
 
+    @precision.as_needed
     def _labels(self, X: sources.Rows, dtype: Any = None) -> Any:
-        mixture, rows = self._pass(X, 0)
+        mixture, rows = self._pass(X, 0, assigns=True)
         return rows.map(_of_logits, mixture, _label, dtype=dtype)
+
+    @precision.as_needed
+    def _warn_of_unobserved(self, X: sources.Rows, weights: np.ndarray) -> None:
+        if not any(sources.check_values(piece, at.start, True) for at, piece in sources.pieces(X)):
+            return
+        mixture, rows = self._pass(X, len(self.weights_))
+        (coverage,) = rows.sum(_coverage, [mixture], weights / weights.max())
+        if len(places := np.argwhere(coverage.is_unobserved[0])):
+            names = getattr(self, "feature_names_in_", range(X.shape[1]))
+            listed = ", ".join(f"column {names[j]!r} in component {k}" for k, j in places[:5])
+            warnings.warn(
+                f"Hardly any value was observed for {listed}{' and more' * (len(places) > 5)}. "
+                "The fit and impute use the column's overall distribution there.",
+                stacklevel=4,
+            )
 
     def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> np.ndarray:
         """Fit, and return each row's most likely component."""
@@ -140,17 +190,21 @@ class MixtureEstimator(DensityMixin, TableEstimator):
         """Each row's most likely component."""
         return self._labels(self._validated(X))
 
+    @precision.as_needed
     def predict_proba(self, X: Any) -> np.ndarray:
         """The probability of each component for each row, ``[rows, k]``."""
-        mixture, rows = self._pass(self._validated(X), len(self.weights_))
+        X = self._validated(X)
+        mixture, rows = self._pass(X, len(self.weights_), assigns=True)
         shares, k = rows.map(_of_logits, mixture, distribution.posterior), len(self.weights_)
         return shares if shares.shape[1] == k else shares[:, :k].copy()
 
+    @precision.as_needed
     def score_samples(self, X: Any) -> np.ndarray:
         """The log-density of each row."""
         mixture, rows = self._pass(self._validated(X))
         return rows.map(_densities, (mixture, np.log(rows.frame.scale).astype(mixture.means.dtype)))
 
+    @precision.as_needed
     def _summary(self, X: Any, sample_weight: Any) -> criteria.Summary:
         X = self._validated(X)
         weights = sources.validate_weights(sample_weight, len(X))
@@ -177,6 +231,7 @@ class MixtureEstimator(DensityMixin, TableEstimator):
         """The integrated completed likelihood on ``X``, on BIC's scale. Lower is better."""
         return float(criteria.icl(self._summary(X, sample_weight)))
 
+    @precision.as_needed
     def impute(self, X: Any) -> np.ndarray:
         """A copy of ``X`` in which each NaN is its expected value, given the rest of its row."""
         X = self._validated(X)
@@ -189,6 +244,7 @@ class MixtureEstimator(DensityMixin, TableEstimator):
             filled[at] = np.where(np.isnan(piece), filled[at] * scale + origin, piece)
         return filled
 
+    @precision.as_needed
     def sample(self, n_samples: int = 1) -> tuple[np.ndarray, np.ndarray]:
         """Draw rows from the mixture, and return them with their components."""
         mixture, frame = self._standardised()

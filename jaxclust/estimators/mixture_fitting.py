@@ -1,4 +1,4 @@
-"""Fitting a mixture of a given size to a user's rows: at once, by passes, or batch by batch."""
+"""Fitting a mixture of a given size to a user's rows: at once, or by passes."""
 
 from typing import Any, NamedTuple
 
@@ -6,17 +6,19 @@ import jax
 import numpy as np
 
 from jaxclust import mixture
-from jaxclust.core import devices
+from jaxclust.core import devices, tiling
 from jaxclust.core.status import Status
 from jaxclust.estimators.finishing import Finish
+from jaxclust.estimators.mixture_base import in_own_frame
 from jaxclust.estimators.rows import samples, sources, tables
 from jaxclust.estimators.rows.chunks import Pass
-from jaxclust.mixture import passes
-from jaxclust.mixture.parameters import Mixture, from_variances, weigh
-from jaxclust.mixture.rule import Rule
+from jaxclust.mixture import held, limits, models
+from jaxclust.mixture.parameters import Mixture
 
 _SAMPLE_ROWS = 2**17
 _ROWS_PER_COMPONENT = 256
+# A component has lost its cluster if it has too few rows, and under this share of the mean weight.
+_LOST_BELOW = 0.1
 
 
 class Fitted(NamedTuple):
@@ -34,7 +36,7 @@ def _in_memory(
         options = options | {"reg_covar": (ridge / table.frame.scale**2).astype(table.X.dtype)}
     init = Mixture(*table.frame.from_users(start))
     rows = {"weights": table.weights, "observed": table.observed, "mesh": mesh}
-    return mixture.fit(key, table.X, k, init=init, **rows, **options)
+    return mixture.fit(key, table.X, k, init=init, unit=table.unit, **rows, **options)
 
 
 def fit(
@@ -62,45 +64,51 @@ def fit(
     # Given means are a start for EM on all rows.
     steps = {"max_steps": max_steps if start.means is None else 0}
     found = _in_memory(key, table, k, start, options | steps, mesh)
-    (winner, rule, origin), status = devices.to_host((found.solution, found.status))
+    winner, rule, origin = devices.to_host(found.solution)
     frame = table.frame.inner(origin, rule.scale)
     finish = Finish(Pass(X, frame, True, mesh), weights, names)
     one = finish.enter(winner, rule)
     finish.score([one])
     while len(one.curve) <= max_steps and (one.gain > tol or not tol):
         finish.step([one])
-    if status != Status.COLLAPSED:
-        status = Status.CONVERGED if tol and one.gain <= tol else Status.UNFINISHED
+    status = Status.CONVERGED if tol and one.gain <= tol else Status.UNFINISHED
     finish.score([one], exact=True)
     status = status if np.isfinite(one.curve[-1]) else Status.NOT_FINITE
-    return Fitted(one.parts(frame), Status(int(status)), one.curve)
+    return Fitted(one.parts(frame), status, one.curve)
 
 
-def update(
-    current: Mixture,
-    n_seen: float,
-    rows: Pass,
+def resume(
+    key: jax.Array,
+    X: sources.Rows,
     weights: np.ndarray,
-    model: tuple[str, float, Mixture | None],
-) -> tuple[tuple[np.ndarray, ...], float]:
-    """One step of incremental EM, in which a standardised mixture stands for the earlier rows.
+    last: Mixture,
+    options: dict[str, Any],
+    mesh: Any,
+) -> Fitted:
+    """Go on from the last fit, and seed the components again that end up without a cluster.
 
-    ``model`` is its name, its ridge and its fixed parts. Returns the batch's log-likelihood too.
+    Their seeds are the components of a fresh fit that the others explain worst. They are kept if
+    BIC says that they pay, so that a slot stays free for as long as its cluster is absent.
     """
-    (name, ridge, fixed), dtype, scale = model, current.means.dtype, rows.frame.scale
-    units: Any = (scale / scale.max()).astype(dtype)
-    ridges: Any = ridge / scale**2
-    rule = Rule(np.zeros((), "i4"), units, None, (ridges * units**2).astype(dtype), fixed)  # type: ignore[arg-type]
-    finish = Finish(rows, weights, [name])
-    one = finish.enter(passes.take_up(current, units, (name,)), rule)
-    finish.score([one])
-    new = weights.sum() / (n_seen + weights.sum())
-    scatters = current.covariances - from_variances(ridges[None].astype(dtype), current.is_diagonal)
-    earlier = (1 - new) * current.weights
-    one.sums = one.sums._replace(
-        counts=new * one.sums.counts + earlier,
-        firsts=new * one.sums.firsts,
-        seconds=new * one.sums.seconds + np.asarray(weigh(earlier.astype(dtype), scatters)),
-    )
-    finish.maximise(one)
-    return one.parts(rows.frame), one.curve[0]
+    (k, d), name = last.means.shape, options["covariance_type"]
+    n_rows, model = max(weights.sum(), np.count_nonzero(weights)), models.MODELS[name]
+    least_weight = min(limits.rows_needed(model, d) / n_rows, _LOST_BELOW / k)
+    plain = fit(key, X, weights, k, last, options, mesh)
+    is_lost = plain.parts[0] < least_weight
+    for flags in held.check_fixed(options["fixed"], last, k, name) or ():
+        is_lost &= ~flags
+    if not is_lost.any() or not options["max_steps"]:
+        return plain
+    unset = Mixture._make([None] * 3)
+    fresh = fit(key, X, weights, k, unset, options | {"fixed": None}, mesh).parts
+    living, frame = in_own_frame(*tiling.take(last, ~is_lost), k)
+    places = frame.from_users(fresh)[1].astype(living.means.dtype)
+    densities = devices.to_host(mixture.log_prob(living, places))
+    seeds = np.lexsort((densities, fresh[0] < least_weight))[: is_lost.sum()]
+    start = Mixture._make(map(np.array, last))
+    for part, new in zip(start, fresh, strict=True):
+        part[is_lost] = new[seeds]
+    seeded = fit(key, X, weights, k, start, options, mesh)
+    n_more = models.n_parameters(model, 2, d) - models.n_parameters(model, 1, d)
+    pays = 2 * n_rows * (seeded.curve[-1] - plain.curve[-1]) > n_more * np.log(n_rows)
+    return seeded if pays else plain

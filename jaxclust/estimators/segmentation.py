@@ -14,7 +14,7 @@ from jaxclust.disparity import Disparity
 from jaxclust.estimators import clusterers, labels
 from jaxclust.estimators.accuracy import AccuracyMixin
 from jaxclust.estimators.base import TableEstimator
-from jaxclust.estimators.rows import frames, samples, sources, tables
+from jaxclust.estimators.rows import frames, precision, samples, sources, tables
 from jaxclust.estimators.rows.chunks import Pass
 
 _SAMPLE_ROWS = 2**18
@@ -82,6 +82,7 @@ class DirectedSegmentation(AccuracyMixin, TransformerMixin, TableEstimator):
         scale_: Each column's standard deviation, or infinity for a constant column.
         ranges_: The least and the largest training value, as ``[regions, d, 2]``.
         frame_: The origin and the unit of each column, in which distances are measured.
+        needs_float64_: Whether the rows held a cluster too tight for float32.
 
     Examples:
         >>> from jaxclust import DirectedSegmentation
@@ -141,7 +142,19 @@ class DirectedSegmentation(AccuracyMixin, TransformerMixin, TableEstimator):
         labels.check_several(codes[weights > 0] if is_weighted else codes)
         if (n_distinct := sources.count_distinct(X, weights, least)) < least:
             raise ValueError(f"X has {n_distinct} distinct rows, fewer than min_regions={least}.")
+        with self._precision_for(X, weights):
+            self._fit_regions(X, codes, weights, is_weighted, least, most)
+        return self
 
+    def _fit_regions(
+        self,
+        X: sources.Rows,
+        codes: np.ndarray,
+        weights: np.ndarray,
+        is_weighted: bool,
+        least: int,
+        most: int,
+    ) -> None:
         key, is_streamed = (
             tables.make_key(self.random_state, self._mesh_for(X)),
             sources.is_streamed(X),
@@ -165,7 +178,6 @@ class DirectedSegmentation(AccuracyMixin, TransformerMixin, TableEstimator):
         if is_streamed:
             table = jax.numpy.asarray(self.table_[None], float)
             self.score_ = float(disparity.resolve(self.disparity)(table)[0])
-        return self
 
     def _search(
         self,
@@ -231,6 +243,7 @@ class DirectedSegmentation(AccuracyMixin, TransformerMixin, TableEstimator):
         self.table_ = np.bincount(own * n_classes + codes, weights, k * n_classes).reshape(k, -1)
         self.ranges_ = _ranges(X, own if weights is None else np.where(weights > 0, own, k), k)
 
+    @precision.as_needed
     def _map(self, X: sources.Rows, kernel: Any, *options: Any, **result: Any) -> Any:
         frame, k = frames.Frame(*self.frame_), len(self.centroids_)
         # Unused slots let segmentations of different sizes share a compiled program.

@@ -1,10 +1,9 @@
 """Chromosomes of row indices: scoring them, and breeding them as the paper does."""
 
-import functools
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 from jax.sharding import Mesh
 from jaxtyping import Float, Int
 
@@ -15,7 +14,8 @@ from jaxclust.core.sampling import Draws, below
 from jaxclust.core.tiling import Rows
 from jaxclust.gakrem import criteria, scoring
 from jaxclust.kmeans.lloyd import Centers
-from jaxclust.mixture import expectation, guard, models, starts, trial
+from jaxclust.mixture import expectation, models, starts, trial
+from jaxclust.mixture.limits import measure
 from jaxclust.mixture.parameters import Mixture, rescale
 
 MUTATION_PROBABILITY = 0.15
@@ -26,7 +26,8 @@ class Evaluation(NamedTuple):
 
     Attributes:
         fitness: The negative criterion at the extrapolated log-likelihood, so that higher is
-            better. It is ``-inf`` for a chromosome that is empty or has collapsed.
+            better. Each value counts as spread over its recording step. It is ``-inf`` for a
+            chromosome that is empty or has collapsed.
         mixture: Each chromosome's mixture after its partial EM.
         log_likelihood: The mean log-likelihood at each EM step. The last belongs to ``mixture``.
     """
@@ -103,24 +104,31 @@ def _evaluate(
 ) -> Evaluation:
     table = standardise(X, weights, one_scale=models.are_round([name]))
     is_diagonal = models.axis_aligned([name])
-    limits = guard.measure(table, is_diagonal)
+    limits = measure(table, is_diagonal)
     plan = expectation.plan(X.shape, chromosomes.shape, is_diagonal, tile_bytes=tile_bytes)
     rows = tiling.tile((table.values, table.weights), plan.tile_rows)
+    scorer = scoring.Scorer(
+        criterion, [name], X.shape[1], table.total_weight, jnp.ones((), X.dtype)
+    )
 
     def score(block: Array) -> Evaluation:
         index = jnp.zeros(len(block), jnp.int32)
         moments = seed(block, table.values, rows, limits.units, is_diagonal, n_steps)
-        maximise = functools.partial(guard.maximise, models.look_up([name], index), limits)
-        tried = trial.advance(trial.begin(moments, [name]), maximise, rows)
-        foreseen = scoring.record(tried, index)._replace(
+
+        def step(current: trial.Trial, _: None) -> tuple[trial.Trial, Array]:
+            after = trial.guarded_step(current, models.look_up([name], index), limits, rows)
+            return after, after.log_likelihood
+
+        tried, curve = lax.scan(step, trial.begin(moments, [name]), length=trial.ROUND)
+        foreseen = scoring.record(tried, index, limits)._replace(
             log_likelihood=scoring.extrapolate(tried) - table.log_volume
         )
-        cost = criterion(scoring.summarise(foreseen, [name], X.shape[1], table.total_weight))
+        cost = scorer.cost(foreseen)
         is_valid = tried.is_sound & jnp.any(block >= 0, -1) & jnp.all(block < len(X), -1)
         return Evaluation(
             jnp.where(is_valid, -cost, -jnp.inf),
             rescale(tried.scored.mixture, table.scale, table.origin),
-            tried.curve - table.log_volume,
+            curve.T - table.log_volume,
         )
 
     return tiling.map_blocks(score, chromosomes, plan.block)

@@ -58,7 +58,8 @@ def init(n_columns: int, dtype: Any, design: Design) -> State:
     genes = blank(shape, value=-1) if design.published else None
 
     def records(size: int) -> Record:
-        return Record(*(blank(size, kind) for kind in (dtype, dtype, np.int32, np.int32)))
+        kinds = (dtype, dtype, np.int32, np.int32, dtype, np.int32)
+        return Record(*(blank(size, kind) for kind in kinds))
 
     return State(
         genetic.init(Member(tried, blank(shape[0]), genes), dtype),
@@ -200,7 +201,7 @@ def _update_table(
     With ``replace``, the children are finalists, and their earlier entries no longer stand.
     """
     members = children.members
-    records = scoring.record(members.trial, members.model)
+    records = scoring.record(members.trial, members.model, problem.limits)
     costs = jnp.where(jnp.isfinite(children.costs), racing.score(records, problem, design), jnp.inf)
     here = jnp.arange(len(table.model))[:, None] == racing.cells(members, design)[None]
     offers = jnp.where(here, costs[None], jnp.inf)
@@ -215,10 +216,10 @@ def _update_table(
     return tiling.choose(jnp.min(offers, axis=1) < standing, best, table)
 
 
-def leader(state: State) -> Record:
+def leader(state: State, problem: Problem) -> Record:
     """The record of the best member."""
     members = state.evolution.population.members
-    return tiling.take(scoring.record(members.trial, members.model), 0)
+    return tiling.take(scoring.record(members.trial, members.model, problem.limits), 0)
 
 
 def carry_over(state: State, scale: Array, shift: Array, log_volume: Array) -> State:
@@ -253,7 +254,7 @@ def step(state: State, problem: Problem, settings: Settings, design: Design) -> 
 
     # Members that replace themselves must not compete with their earlier selves.
     rivals = population._replace(costs=jnp.where(stays, jnp.inf, population.costs))
-    best = leader(state)
+    best = leader(state, problem)
     nudged = best._replace(log_likelihood=best.log_likelihood + _PROGRESS / problem.limits.n_rows)
     progress = racing.score(best, problem, design) - racing.score(nudged, problem, design)
     after, children = genetic.step(
@@ -265,7 +266,7 @@ def step(state: State, problem: Problem, settings: Settings, design: Design) -> 
     is_seeding = state.phase == SEEDING
     after = after._replace(stalled=jnp.where(is_seeding, 0, after.stalled))
     state = state._replace(evolution=after, n_seedings=state.n_seedings + is_seeding.astype("i4"))
-    best = leader(state)
+    best = leader(state, problem)
     is_now = jnp.arange(len(state.history.model)) == before.generation
     return state._replace(
         phase=_next_phase(state, best.n_components, settings, design),

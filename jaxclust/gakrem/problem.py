@@ -14,7 +14,8 @@ from jaxclust.core.frame import standardise
 from jaxclust.core.race import UNLIMITED
 from jaxclust.gakrem import criteria
 from jaxclust.kmeans import seeding
-from jaxclust.mixture import expectation, guard, models, starts
+from jaxclust.mixture import expectation, models, starts
+from jaxclust.mixture.limits import Limits, measure
 
 MAX_GENERATIONS = 500
 _FEW_MODELS = 4
@@ -134,7 +135,7 @@ class Problem(NamedTuple):
     rows: tiling.Rows
     sample: Float[Array, "sample d"]
     views: Array
-    limits: guard.Limits
+    limits: Limits
     origin: Float[Array, " d"]
     scale: Float[Array, " d"]
     log_volume: Float[Array, ""]
@@ -149,13 +150,15 @@ def prepare(
     observed: Array | None,
     design: Design,
     seeds_evenly: Any = False,
+    unit: Any = 1.0,
 ) -> Problem:
     """Standardise, measure, tile and sample a table. Trailing rows of weight 0 cost no passes.
 
-    ``seeds_evenly`` is for a sample that gives its most telling rows the least weight.
+    ``seeds_evenly`` is for a sample that gives its most telling rows the least weight. ``unit`` is
+    as in ``mixture.fit``.
     """
     table = standardise(X, weights, observed, one_scale=models.are_round(design.names))
-    limits = guard.measure(table, design.is_diagonal, _FEW_ROWS)
+    limits = measure(table, design.is_diagonal, _FEW_ROWS, unit)
     rows = tiling.tile(
         table.rows,
         design.plan(X.shape, observed is not None).tile_rows,

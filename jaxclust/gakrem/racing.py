@@ -1,6 +1,5 @@
 """Phase II: partial EM, where the extrapolation decides who gets more steps."""
 
-import functools
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -10,13 +9,11 @@ from jaxclust.core.genetic import Population, fingerprint
 from jaxclust.core.race import race
 from jaxclust.gakrem import scoring
 from jaxclust.gakrem.problem import Design, Problem, Settings
-from jaxclust.gakrem.scoring import Record
-from jaxclust.mixture import guard, models, trial
+from jaxclust.gakrem.scoring import Record, Scorer
+from jaxclust.mixture import limits, models, trial
 from jaxclust.mixture.trial import Trial
 
 N_FINALISTS = 3
-# Rounded measurements repeat about this often by chance.
-_CHANCE_COPIES = 1.25
 # With nearly a component for each row, a shared covariance would collapse too.
 _ROWS_PER_COMPONENT = 3
 # In total log-likelihood: the gain for each step at which EM stops, in the search and at its end.
@@ -39,11 +36,15 @@ class _Entrant(NamedTuple):
     is_exact: Array
 
 
-def score(records: Record, problem: Problem, design: Design, *, as_reported: bool = False) -> Array:
-    """The criterion for each record. In the search, wholesale copies of rows are no evidence."""
-    excess = 1 if as_reported else jnp.maximum(problem.limits.copies / _CHANCE_COPIES, 1)
-    n_rows = problem.total_weight / excess
-    return design.criterion(scoring.summarise(records, design.names, len(problem.scale), n_rows))
+def scorer(problem: Problem, design: Design) -> Scorer:
+    """What scores the records of this search."""
+    sizes = (len(problem.scale), problem.total_weight, problem.limits.copies)
+    return Scorer(design.criterion, design.names, *sizes)
+
+
+def score(records: Record, problem: Problem, design: Design) -> Array:
+    """The cost that the search ranks each record by."""
+    return scorer(problem, design).cost(records)
 
 
 def simplest_model(design: Design, n_columns: int) -> int:
@@ -55,15 +56,15 @@ def simplest_model(design: Design, n_columns: int) -> int:
 def is_eligible(
     tried: Trial, model: Array, problem: Problem, settings: Settings, design: Design
 ) -> Array:
-    """Whether each candidate may win: sound, within range, and with rows enough to estimate."""
+    """Whether each candidate may win: sound, within range, and supported by the rows."""
     k, d = tried.scored.mixture.n_components, len(problem.scale)
-    needed = _ROWS_PER_COMPONENT * (k - 1) + guard.rows_needed(
-        models.look_up(design.names, model), d
-    )
+    codes = models.look_up(design.names, model)
+    needed = _ROWS_PER_COMPONENT * (k - 1) + limits.rows_needed(codes, d)
     is_fallback = (k == settings.min_components) & (model == simplest_model(design, d))
-    has_rows = (needed.astype(problem.scale.dtype) <= problem.limits.n_rows) | is_fallback
+    is_supported = needed.astype(problem.scale.dtype) <= problem.limits.n_rows
+    is_supported &= limits.is_plausible(tried.scored.mixture, codes, problem.limits)
     in_range = (k >= settings.min_components) & (k <= settings.max_components)
-    return tried.is_sound & (tried.n_steps > 0) & in_range & has_rows
+    return tried.is_sound & (tried.n_steps > 0) & in_range & (is_supported | is_fallback)
 
 
 def final_tolerance(problem: Problem) -> Array:
@@ -90,7 +91,7 @@ def develop(
 
     def costs(entrants: _Entrant) -> tuple[Array, Array]:
         """The cost that ranks each entrant now, and the one foreseen for it."""
-        records = scoring.record(entrants.trial, entrants.model)
+        records = scoring.record(entrants.trial, entrants.model, problem.limits)
         foreseen = records._replace(log_likelihood=scoring.extrapolate(entrants.trial))
         real, hoped = (score(one, problem, design) for one in (records, foreseen))
         if design.published:
@@ -119,8 +120,7 @@ def develop(
         model = models.look_up(design.names, block.model)
         # Finalists converge in the fast form, and then take a last round in the exact one.
         exact = is_final & has_finished(block)[0]
-        maximise = functools.partial(guard.maximise, model, problem.limits)
-        tried = trial.advance(block.trial, maximise, problem.rows, exact=exact)
+        tried = trial.advance(block.trial, model, problem.limits, problem.rows, exact=exact)
         return _Entrant(tried, block.model, block.n_rounds + 1, jnp.full(len(block.model), exact))
 
     entrants = _Entrant(

@@ -25,6 +25,10 @@ class Scores(NamedTuple):
     """Fits in the user's units. Where there is none, k is 0 and the floats are NaN.
 
     ``model`` indexes the covariance types that were searched; "auto" runs from EII to VVV.
+    ``penalty`` is what the search took off the log-likelihood, by spreading each value over its
+    recording step. ``n_outlying`` components hold gross outliers, and the search did not charge for
+    their covariances. Where these or repeated rows decided against a fit with a lower criterion,
+    each ``score`` is the winner's plus the margin by which it lost.
     """
 
     score: Array
@@ -32,6 +36,8 @@ class Scores(NamedTuple):
     uncertainty: Array
     n_components: Array
     model: Array
+    penalty: Array
+    n_outlying: Array
 
 
 class GakremFit(NamedTuple):
@@ -63,21 +69,23 @@ class GakremFit(NamedTuple):
 def report(state: evolution.State, problem: Problem, design: Design) -> GakremFit:
     """Describe a search in the user's units. The components are in no order."""
 
+    def in_users_units(records: Record) -> Record:
+        return records._replace(log_likelihood=records.log_likelihood - problem.log_volume)
+
     def scores(records: Record) -> Scores:
-        likelihood = records.log_likelihood - problem.log_volume
-        score = racing.score(
-            records._replace(log_likelihood=likelihood), problem, design, as_reported=True
-        )
-        floats = (score, likelihood, records.uncertainty)
-        masked = (jnp.where(records.n_components > 0, a, jnp.nan) for a in floats)
-        return Scores._make([*masked, records.n_components, records.model])
+        records, leader = in_users_units(records), in_users_units(evolution.leader(state, problem))
+        score = racing.scorer(problem, design).reported(records, leader)
+        floats = (score, records.log_likelihood, records.uncertainty, records.penalty)
+        *first, penalty = (jnp.where(records.n_components > 0, a, jnp.nan) for a in floats)
+        k, model = records.n_components, records.model
+        return Scores._make([*first, k, model, penalty, records.n_outlying])
 
     population = state.evolution.population
     winner = tiling.take(population.members.trial, slice(1))
     mixture = tiling.take(winner.scored.mixture, 0)
     status = winner.status(winner.has_converged(racing.final_tolerance(problem)))[0]
     is_lost = jnp.isinf(population.costs[0]) & (status != Status.NOT_FINITE.value)
-    best = scores(evolution.leader(state))
+    best = scores(evolution.leader(state, problem))
     return GakremFit(
         mixture=rescale(mixture, problem.scale, problem.origin),
         n_components=best.n_components,
@@ -179,5 +187,5 @@ def _search(
         evolution.init(X.shape[1], X.dtype, design),
     )
     winner = tiling.take(state.evolution.population.members, slice(1))
-    rule = Rule(winner.model[0], problem.scale, problem.limits, None, None)
+    rule = Rule.guarded(winner.model[0], problem.scale, problem.limits)
     return report(state, problem, design), gradient.Solution.of(winner.trial, rule, problem.origin)

@@ -9,6 +9,7 @@ from jax.scipy.linalg import solve_triangular
 
 from jaxclust.core.arrays import apply, gram
 from jaxclust.mixture.distribution import responsibilities
+from jaxclust.mixture.factor import cholesky
 from jaxclust.mixture.parameters import Mixture, as_one_mixture, blank_unused
 
 
@@ -54,8 +55,9 @@ def condition(mixture: Mixture, columns: Sequence[int], values: Any) -> Mixture:
     rest = rest._replace(weights=responsibilities(seen, values[None])[0])
     if mixture.is_diagonal:
         return rest
-    roots = jnp.linalg.cholesky(seen.covariances)
-    links = solve_triangular(roots, mixture.covariances[:, known][:, :, others], lower=True)
-    surprises = solve_triangular(roots, (values[None] - seen.means)[..., None], lower=True)
-    shifts = apply(jnp.swapaxes(links, 1, 2), surprises[..., 0])
-    return Mixture(rest.weights, rest.means + shifts, rest.covariances - gram(links))
+    # The joint root's last block is a root of the answer, which no subtraction can make negative.
+    joint, n = cholesky(marginal(mixture, [*known.tolist(), *others.tolist()])), len(known)
+    gaps = (values[None] - seen.means)[..., None]
+    surprises = solve_triangular(joint[:, :n, :n], gaps, lower=True)
+    shifts = apply(joint[:, n:, :n], surprises[..., 0])
+    return Mixture(rest.weights, rest.means + shifts, gram(joint[:, n:, n:].mT))

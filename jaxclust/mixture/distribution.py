@@ -12,7 +12,7 @@ from jaxtyping import Float
 from jaxclust.core import devices, inputs, tiling
 from jaxclust.core.programs import compiled
 from jaxclust.mixture import expectation, missing
-from jaxclust.mixture.factor import Factored, factor_above
+from jaxclust.mixture.factor import Factored, cholesky, factor_above
 from jaxclust.mixture.missing import Completion
 from jaxclust.mixture.parameters import Mixture, as_mixture, as_one_mixture, blank_unused, times
 from jaxclust.mixture.shares import softmax_parts
@@ -128,10 +128,10 @@ def sample(key: Array, mixture: Mixture, n: int) -> Float[Array, "n d"]:
 def sample_with_labels(key: Array, mixture: Mixture, n: int) -> tuple[Array, Array]:
     """Draw ``n`` rows, and say which component each came from."""
     label_key, noise_key = jax.random.split(key)
-    weights, means, covariances = blank_unused(mixture)
+    weights, means, covariances = mixture = blank_unused(mixture)
     labels = jax.random.choice(label_key, len(weights), (n,), p=weights)
     noise = jax.random.normal(noise_key, (n, means.shape[1]), means.dtype)
-    roots = jnp.sqrt(covariances) if mixture.is_diagonal else jnp.linalg.cholesky(covariances)
+    roots = jnp.sqrt(covariances) if mixture.is_diagonal else cholesky(mixture)
 
     def colour(block: tuple[Array, Array]) -> Array:
         return means[block[0]] + times(roots[block[0]], block[1], mixture.is_diagonal)

@@ -35,6 +35,8 @@ T = TypeVar("T")
 # the squared whitened distance from the origin times epsilon. This is the most that is allowed.
 _RAW_ERROR = 3e-4
 _FEW_COLUMNS = 8
+# A discount of e to the minus this is still a normal float32 number.
+_LARGEST_EXPONENT = 60
 
 
 def _n_features(n_columns: int, is_diagonal: bool) -> int:
@@ -124,14 +126,15 @@ def centred_pass(
 
 
 def _centred(factored: Factored, reference: Array, rows: Rows) -> Expectation:
-    logits = centred_logits(swap(factored))
+    factored = swap(factored)
+    logits = centred_logits(factored)
     moments, scores = centred_pass(
-        lambda x, weights: share_rows(logits(x), weights),
+        lambda x, weights: share_rows(logits(x), weights, factored.discounts),
         swap(reference),
         rows,
         factored.mixture.is_diagonal,
     )
-    return Expectation(moments, scores[0], scores[1])
+    return Expectation(moments, *scores)
 
 
 def _raw(factored: Factored, precisions: Array, rows: Rows) -> Expectation:
@@ -148,7 +151,8 @@ def _raw(factored: Factored, precisions: Array, rows: Rows) -> Expectation:
     def statistics(tile: tuple[Array, Array]) -> tuple[Array, tuple[Array, ...]]:
         x, weights = tile
         features = _features(x, is_diagonal)
-        shares, scores = share_rows(product("kbf,ft->kbt", coefficients, features), weights)
+        logits = product("kbf,ft->kbt", coefficients, features)
+        shares, scores = share_rows(logits, weights, factored.discounts)
         if factored.mixture.weights.size < len(features):
             # A product runs faster with its longer side first.
             sums = product("ft,ct->fc", features, shares.reshape(-1, x.shape[1]))
@@ -162,9 +166,7 @@ def _raw(factored: Factored, precisions: Array, rows: Rows) -> Expectation:
         position[left, right] = position[right, left] = np.arange(len(left))
         seconds = seconds[..., position]
     scores = tuple(score / jnp.sum(counts, axis=0) for score in scores)
-    return Expectation(
-        to_moments(counts, firsts, seconds, jnp.zeros_like(means)), scores[0], scores[1]
-    )
+    return Expectation(to_moments(counts, firsts, seconds, jnp.zeros_like(means)), *scores)
 
 
 def expect(
@@ -173,14 +175,27 @@ def expect(
     exact: Array | bool = False,
     is_tied: Array | bool = False,
     is_part: bool = False,
+    rounding: Float[Array, " d"] | None = None,
 ) -> Expectation:
     """Score a block of mixtures, and gather their next moments.
 
     ``exact`` bars the raw form. ``is_tied`` promises that each mixture has one covariance, and
     that only the pooled one is wanted back. With ``is_part``, the rows are only some of the
     table's, and the caller checks the whole for a component that has just become tight.
+
+    ``rounding`` is the variance of each value within its recording step. Over that interval, a
+    component's expected log-density is lower by ``tr(precision @ diag(rounding)) / 2``.
     """
     mixture = factored.mixture
+    if rounding is not None:
+        losses = jnp.sum(factored.precision_diagonals * rounding[None, None], axis=-1) / 2
+        least = jnp.min(jnp.where(mixture.weights > 0, losses, jnp.inf), axis=1, keepdims=True)
+        exponents = jnp.clip(losses - least, 0, _LARGEST_EXPONENT)
+        found = expect(
+            factored._replace(discounts=jnp.exp(-exponents)), rows, exact, is_tied, is_part
+        )
+        rest = jnp.sum(found.moments.weights * (losses - exponents), axis=1)
+        return found._replace(penalty=found.penalty + rest)
     if len(rows.tiles) > 2:
         return missing.expect(factored, rows)
     if is_tied is not False and mixture.means.shape[-1] > _FEW_COLUMNS:
@@ -202,7 +217,7 @@ def expect(
     first = lax.cond(
         is_safe,
         lambda: _raw(factored, precisions, rows),
-        lambda: Expectation(mixture, unscored, unscored),
+        lambda: Expectation(mixture, unscored, unscored, unscored),
     )
     # A component may become tight in this very step. Its raw mean is still a good reference.
     found = first.moments

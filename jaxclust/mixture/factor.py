@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import Float
 
-from jaxclust.mixture.parameters import Mixture, diagonal, from_variances, identity_like
+from jaxclust.mixture.parameters import Mixture, diagonal, from_variances, identity_like, widen
 
 _FEW_COLUMNS = 24
 
@@ -20,17 +20,30 @@ class Factored(NamedTuple):
     Attributes:
         mixture: Its parameters.
         whiteners: Lower-triangular A with ``A @ covariance @ A.T = I``, stored as covariances are.
+        discounts: Factors that an E-step multiplies the components' densities by, or None.
     """
 
     mixture: Mixture
     whiteners: Array
+    discounts: Float[Array, "*batch k"] | None = None
+
+    @property
+    def precision_diagonals(self) -> Float[Array, "*batch k d"]:
+        """The diagonal of each precision matrix."""
+        squares = self.whiteners**2
+        return squares if self.mixture.is_diagonal else jnp.sum(squares, axis=-2)
+
+    @property
+    def log_determinants(self) -> Float[Array, "*batch k"]:
+        """The logarithm of each covariance's determinant."""
+        roots = self.mixture._replace(covariances=self.whiteners).variances
+        return -2 * jnp.sum(jnp.log(roots), axis=-1)
 
     @property
     def log_heights(self) -> Float[Array, "*batch k"]:
         """The logarithm of each weighted component's density at its mean."""
         weights, means, _ = self.mixture
-        roots = self.mixture._replace(covariances=self.whiteners).variances
-        heights = jnp.sum(jnp.log(roots), axis=-1) - 0.5 * means.shape[-1] * math.log(math.tau)
+        heights = -0.5 * (self.log_determinants + means.shape[-1] * math.log(math.tau))
         # Finite, so that it can pass through a product and a gradient.
         lowest = jnp.finfo(weights.dtype).min / 4
         return jnp.where(
@@ -49,6 +62,32 @@ def rounding_noise(mixture: Mixture) -> Float[Array, "*batch k d"]:
     eps, mixture = jnp.finfo(mixture.means.dtype).eps, lax.stop_gradient(mixture)
     spread, distance = jnp.sqrt(jnp.abs(mixture.variances)), jnp.abs(mixture.means)
     return 8 * eps * spread * (spread + distance) + (4 * eps * distance) ** 2
+
+
+def least_ridge(mixture: Mixture) -> Float[Array, "*batch k d"]:
+    """What keeps a singular covariance matrix positive definite through all rounding errors.
+
+    They are those of Cholesky's factorisation, and of the sums that made the matrix.
+    """
+    if mixture.is_diagonal:
+        return jnp.zeros_like(mixture.means)
+    eps, mixture = jnp.finfo(mixture.means.dtype).eps, lax.stop_gradient(mixture)
+    spread, d = jnp.sqrt(jnp.abs(mixture.variances)), mixture.means.shape[-1]
+    return 2 * eps * spread * (d * spread + d**0.5 * jnp.abs(mixture.means))
+
+
+def least_variance(mixture: Mixture) -> Float[Array, "*batch k d"]:
+    """The least variance that stands clear of the rounding of standardised rows and means."""
+    eps = jnp.finfo(mixture.means.dtype).eps
+    return (16 * eps) ** 2 * jnp.maximum(lax.stop_gradient(mixture.means) ** 2, 1)
+
+
+def cholesky(mixture: Mixture) -> Float[Array, "*batch k d d"]:
+    """Lower-triangular roots of the covariances. One that rounding made singular gets a ridge."""
+    roots = jnp.linalg.cholesky(lax.stop_gradient(mixture.covariances))
+    has_failed = ~jnp.all(diagonal(roots) > 0, axis=-1, keepdims=True)
+    ridge = least_ridge(mixture._replace(means=jnp.zeros_like(mixture.means)))
+    return jnp.linalg.cholesky(widen(mixture, jnp.where(has_failed, ridge, 0)).covariances)
 
 
 def factor(mixture: Mixture, repair: Repair) -> tuple[Factored, Array]:
@@ -103,8 +142,7 @@ def _eliminate(mixture: Mixture, repair: Repair) -> tuple[Factored, Array]:
     state = (mixture.covariances, ones, ones)
     work, found, pivots = lax.fori_loop(np.int32(0), np.int32(index.shape[-1]), eliminate, state)
     whiteners = jnp.where(identity_like(work), 1, jnp.tril(work)) * lax.rsqrt(pivots)[..., None]
-    covariances = mixture.covariances + from_variances(pivots - found, False)
-    return Factored(mixture._replace(covariances=covariances), whiteners), found
+    return Factored(widen(mixture, pivots - found), whiteners), found
 
 
 def factor_above(mixture: Mixture, floor: Array | float) -> Factored:

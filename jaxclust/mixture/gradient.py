@@ -10,7 +10,7 @@ from jax import Array
 from jaxtyping import Float
 
 from jaxclust.core import frame, implicit, tiling
-from jaxclust.mixture import constraint, expectation, maximisation
+from jaxclust.mixture import constraint, expectation, maximisation, models, unobserved
 from jaxclust.mixture.maximisation import Maximum
 from jaxclust.mixture.parameters import Mixture, outer, rescale
 from jaxclust.mixture.rule import Rule
@@ -55,10 +55,15 @@ def _formula(
         return jax.tree.map(jnp.add, best, shift).symmetrised()
 
     def expect(move: Mixture) -> expectation.Expectation:
-        return expectation.expect(maximisation.prepare(moved(move)), rows, exact=True)
+        factored = maximisation.prepare(moved(move))
+        return expectation.expect(factored, rows, exact=True, rounding=rule.rounding)
 
     def step(move: Mixture) -> Mixture:
-        after = rule.follow(names, winner, expect(move).moments, constraint.fixed_sweeps(names))
+        found = expect(move)
+        moments = unobserved.fill(
+            found.moments, found.coverage, models.look_up(names, rule.model[None])
+        )
+        after = rule.follow(names, winner, moments, constraint.fixed_sweeps(names))
         return jax.tree.map(lambda a, b, unit: (a - b) / unit, after.factored.mixture, best, units)
 
     move = implicit.fixed_point(step, jax.tree.map(jnp.zeros_like, best))

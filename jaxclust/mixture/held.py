@@ -1,7 +1,7 @@
 """Parameters that the user gives: held for the first step as a start, or for good."""
 
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import jax.numpy as jnp
@@ -35,10 +35,10 @@ def check_start(init: Any, k: int, X: Array, name: str) -> Mixture:
 
 def check_fixed(fixed: Any, given: Mixture, k: int, name: str) -> Mixture | None:
     """A flag for each part and component, or None if nothing is fixed."""
+    if isinstance(fixed, Iterable) and not isinstance(fixed, Mapping):
+        fixed = dict.fromkeys([fixed] if isinstance(fixed, str) else fixed, True)
     if not fixed:
         return None
-    if not isinstance(fixed, Mapping):
-        fixed = dict.fromkeys([fixed] if isinstance(fixed, str) else fixed, True)
     flags = {field: np.zeros(k, bool) for field in Mixture._fields}
     for field, chosen in fixed.items():
         if field not in flags:

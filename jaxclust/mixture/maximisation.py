@@ -9,9 +9,10 @@ from jax import Array
 from jaxclust.core.arrays import ratio
 from jaxclust.core.tiling import choose
 from jaxclust.mixture.constraint import constrain
-from jaxclust.mixture.factor import Factored, factor_above
-from jaxclust.mixture.models import Model
-from jaxclust.mixture.parameters import Mixture, blank_unused, from_variances, outer
+from jaxclust.mixture.factor import Factored, factor_above, least_ridge, least_variance
+from jaxclust.mixture.limits import Limits
+from jaxclust.mixture.models import IDENTITY, Model
+from jaxclust.mixture.parameters import Mixture, blank_unused, outer, widen
 
 
 class Maximum(NamedTuple):
@@ -38,12 +39,32 @@ def textbook(
     moments: Mixture,
     axes: Array | None,
     n_sweeps: int | None = None,
+    limits: Limits | None = None,
 ) -> Maximum:
-    """The unguarded M-step. ``reg_covar`` is added to each variance in the user's units."""
-    mixture, axes = constrain(blank_unused(moments), model, scale / jnp.max(scale), axes, n_sweeps)
-    ridge = from_variances((reg_covar / scale**2)[None, None], moments.is_diagonal)
-    factored = prepare(mixture._replace(covariances=mixture.covariances + ridge))
+    """The plain M-step. ``reg_covar`` is added to each variance in the user's units.
+
+    With ``limits``, variances get a tiny floor that is relative to the table instead.
+    """
+    moments = blank_unused(moments)
+    ridge, floor = least_ridge(moments), jnp.zeros_like(scale)
+    if limits is not None:
+        # A constant column has no scale of its own, and must not widen a tight sphere.
+        is_skipped = (model.shape == IDENTITY)[:, None] & (limits.grid == 0)[None]
+        ridge += jnp.where(is_skipped, 0, limits.floor[None])[:, None]
+        floor = limits.redundant
+    mixture, axes = constrain(widen(moments, ridge), model, scale / jnp.max(scale), axes, n_sweeps)
+    if reg_covar is not None:
+        mixture = widen(mixture, (reg_covar / scale**2)[None, None])
+    mixture = blank_unused(mixture)
+    factored = factor_above(mixture, jnp.maximum(least_variance(mixture), floor[None, None]))
     return Maximum(factored, axes, jnp.zeros(len(moments.weights), jnp.int32))
+
+
+def added_variances(mixture: Mixture, scale: Array, reg_covar: Any, limits: Limits) -> Array:
+    """About how much of each variance is what ``textbook`` added to that of the rows."""
+    ridge = limits.floor if reg_covar is None else reg_covar / scale**2
+    added = least_ridge(mixture) + least_variance(mixture) + ridge[None, None]
+    return jnp.minimum(added, mixture.variances)
 
 
 def holding(

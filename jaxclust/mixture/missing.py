@@ -16,6 +16,7 @@ from jaxtyping import Bool, Float
 
 from jaxclust.core.arrays import gram, product
 from jaxclust.core.tiling import Rows, fold
+from jaxclust.mixture import unobserved
 from jaxclust.mixture.factor import Factored
 from jaxclust.mixture.shares import Expectation, share_rows, swap, to_moments
 
@@ -153,13 +154,15 @@ def expect(factored: Factored, rows: Rows) -> Expectation:
 
     def statistics(tile: tuple[Array, Array, Array]) -> tuple:
         def gather(found: Completion) -> tuple:
-            shares, scores = share_rows(found.logits, tile[1])
+            shares, scores = share_rows(found.logits, tile[1], factored.discounts)
             weighted = shares[:, :, None] * found.deviations
             seconds = product(subscripts, weighted, found.deviations) + found.doubt(shares)
-            return jnp.sum(shares, axis=-1), jnp.sum(weighted, axis=-1), seconds, scores
+            sums = (jnp.sum(shares, axis=-1), jnp.sum(weighted, axis=-1), seconds)
+            return sums, scores, unobserved.cover(shares, *tile)
 
         return complete(gather, factored, tile[0], tile[2])
 
-    counts, firsts, seconds, scores = fold(statistics, rows)
+    (counts, firsts, seconds), scores, coverage = fold(statistics, rows)
     moments = to_moments(counts, firsts, seconds, factored.mixture.means)
-    return Expectation(moments, *(score / jnp.sum(counts, axis=0) for score in scores))
+    likelihood, uncertainty, penalty = (score / jnp.sum(counts, axis=0) for score in scores)
+    return Expectation(moments, likelihood, uncertainty, penalty, coverage)

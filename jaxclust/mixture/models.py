@@ -59,7 +59,7 @@ def check_names(names: str | Sequence[str], n_columns: int) -> tuple[str, ...]:
     if isinstance(names, str) and names == "auto":
         # One column has neither shape nor orientation.
         return NAMES if n_columns > 1 else NAMES[:2]
-    listed = names if isinstance(names, list | tuple) and names else [names]
+    listed = inputs.as_tuple(names) or [names]
     return tuple({MODELS[name]: name for name in map(check_name, listed)}.values())
 
 

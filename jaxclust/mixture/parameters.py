@@ -63,6 +63,12 @@ def from_variances(variances: Array, is_diagonal: bool) -> Array:
     return jnp.where(identity_like(variances[..., None]), variances[..., None], 0)
 
 
+def widen(mixture: Mixture, variances: Array) -> Mixture:
+    """Add to the diagonal of each covariance."""
+    added = from_variances(variances, mixture.is_diagonal)
+    return mixture._replace(covariances=mixture.covariances + added)
+
+
 def outer(left: Array, right: Array, is_diagonal: bool) -> Array:
     """The outer products of two batches of vectors, stored as covariances are."""
     return left * right if is_diagonal else left[..., :, None] * right[..., None, :]

@@ -11,9 +11,9 @@ from jaxtyping import Float
 from jaxclust.core import tiling
 from jaxclust.core.programs import compiled
 from jaxclust.mixture import constraint, expectation, maximisation, models
-from jaxclust.mixture.factor import Factored
+from jaxclust.mixture.factor import Factored, least_ridge
 from jaxclust.mixture.maximisation import Maximum
-from jaxclust.mixture.parameters import Mixture, outer, weigh
+from jaxclust.mixture.parameters import Mixture, outer, weigh, widen
 from jaxclust.mixture.rule import Rule
 from jaxclust.mixture.shares import swap, to_moments
 
@@ -26,7 +26,8 @@ class Sums(NamedTuple):
         firsts: of their products with the deviations from its mean,
         seconds: and with those deviations' squares.
         log_likelihood: Of the rows' log-densities.
-        uncertainty: As in ``Expectation``.
+        uncertainty: As in ``Expectation``,
+        penalty: and so is this.
         observed: Of each column's cells that are not missing.
     """
 
@@ -35,19 +36,27 @@ class Sums(NamedTuple):
     seconds: Array
     log_likelihood: Float[Array, " 1"]
     uncertainty: Float[Array, " 1"]
+    penalty: Float[Array, " 1"]
     observed: Float[Array, " d"]
 
 
 def sums(
-    factored: Factored, X: Array, weights: Array, observed: Array | None, exact: bool, is_tied: bool
+    parameters: tuple[Factored, Array | None],
+    X: Array,
+    weights: Array,
+    observed: Array | None,
+    exact: bool,
+    is_tied: bool,
 ) -> Sums:
-    """The E-step on one chunk. The options are those of ``expectation.expect``."""
+    """The E-step on one chunk, for a mixture and a ``rounding``, as in ``expectation.expect``."""
+    factored, rounding = parameters
     mixture, total = factored.mixture, jnp.sum(weights)
     plan = expectation.plan(
         X.shape, mixture.weights.shape, mixture.is_diagonal, observed is not None
     )
     arrays = (X, weights) if observed is None else (X, weights, observed)
-    found = expectation.expect(factored, tiling.tile(arrays, plan.tile_rows), exact, is_tied, True)
+    rows = tiling.tile(arrays, plan.tile_rows)
+    found = expectation.expect(factored, rows, exact, is_tied, True, rounding)
     counts, shifts = total * found.moments.weights, found.moments.means - mixture.means
     squares = found.moments.covariances + outer(shifts, shifts, mixture.is_diagonal)
     result = Sums(
@@ -56,6 +65,7 @@ def sums(
         weigh(counts, squares),
         total * found.log_likelihood,
         total * found.uncertainty,
+        total * found.penalty,
         jnp.full(X.shape[1], total)
         if observed is None
         else weigh(weights, observed.astype(X.dtype)).sum(0),
@@ -78,3 +88,11 @@ def take_up(mixture: Mixture, scale: Array, names: Sequence[str]) -> Maximum:
         units = scale / jnp.max(scale)
         axes = jnp.linalg.eigh(constraint.pooled(block) * outer(units, units, False)[None, None])[1]
     return Maximum(maximisation.prepare(block), axes, jnp.zeros(1, jnp.int32))
+
+
+@compiled()
+def sums_behind(mixture: Mixture) -> tuple[Array, Array]:
+    """The counts and second moments that an M-step made a mixture from, less its own ridge."""
+    return mixture.weights, weigh(
+        mixture.weights, widen(mixture, -least_ridge(mixture)).covariances
+    )

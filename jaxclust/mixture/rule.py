@@ -8,8 +8,8 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Float, Int
 
-from jaxclust.core.frame import Table
 from jaxclust.mixture import guard, maximisation, models
+from jaxclust.mixture.limits import Limits
 from jaxclust.mixture.maximisation import Maximum
 from jaxclust.mixture.parameters import Mixture
 
@@ -20,23 +20,22 @@ class Rule(NamedTuple):
     Attributes:
         model: The position of the covariance model among the fit's names.
         scale: Each column's unit.
-        limits: What the guard needs, or None for a ridge of ``reg_covar``.
+        limits: What the table supports, or None for a ridge of ``reg_covar``.
         fixed: A flag for each part and component, or None.
+        rounding: That of ``limits`` in a guarded search, and None for plain EM.
     """
 
     model: Int[Array, ""]
     scale: Float[Array, " d"]
-    limits: guard.Limits | None
+    limits: Limits | None
     reg_covar: Array | None
     fixed: Mixture | None
+    rounding: Float[Array, " d"] | None = None
 
     @classmethod
-    def for_table(
-        cls, table: Table, is_diagonal: bool, reg_covar: Array | None, fixed: Mixture | None
-    ) -> "Rule":
-        """The rule of a fit with one model."""
-        limits = guard.measure(table, is_diagonal) if reg_covar is None else None
-        return cls(jnp.int32(0), table.scale, limits, reg_covar, fixed)
+    def guarded(cls, model: Array, scale: Array, limits: Limits) -> "Rule":
+        """The rule of a search that compares different k."""
+        return cls(model, scale, limits, None, None, limits.rounding)
 
     def maximise(
         self,
@@ -47,8 +46,10 @@ class Rule(NamedTuple):
     ) -> Maximum:
         """The M-step for a block, with nothing held. ``n_sweeps`` is as in ``constrain``."""
         model = models.look_up(names, jnp.broadcast_to(self.model, len(moments.weights)))
-        if self.limits is None:
-            return maximisation.textbook(model, self.scale, self.reg_covar, moments, axes, n_sweeps)
+        if self.limits is None or self.rounding is None:
+            return maximisation.textbook(
+                model, self.scale, self.reg_covar, moments, axes, n_sweeps, self.limits
+            )
         return guard.maximise(model, self.limits, moments, axes, n_sweeps)
 
     def follow(

@@ -40,7 +40,7 @@ def expect(factored: Factored, rows: Rows) -> Expectation:
 
     def statistics(tile: tuple[Array, Array]) -> tuple:
         x, weights = tile
-        shares, scores = share_rows(logits(x), weights)
+        shares, scores = share_rows(logits(x), weights, factored.discounts)
         shares, weights = swap(shares), jnp.atleast_2d(weights)[:, None]
         blend = ratio(shares, weights)
         residuals = x[None] - product("bki,bkt->bit", means, blend)

@@ -8,6 +8,7 @@ from jax import Array
 from jaxtyping import Float
 
 from jaxclust.core.arrays import gram
+from jaxclust.mixture.factor import cholesky
 from jaxclust.mixture.parameters import (
     Mixture,
     as_floats,
@@ -53,7 +54,7 @@ def unconstrain(mixture: Mixture) -> Unconstrained:
     logits = jnp.where(weights > 0, jnp.log(jnp.where(weights > 0, weights, 1)), _UNUSED)
     if mixture.is_diagonal:
         return Unconstrained(logits, means, jnp.log(covariances) / 2, None)
-    roots = jnp.linalg.cholesky(covariances)
+    roots = cholesky(mixture)
     scales = diagonal(roots)
     return Unconstrained(logits, means, jnp.log(scales), jnp.tril(roots / scales[..., None], -1))
 

@@ -1,6 +1,5 @@
 """Likelihood cross-validation (Smyth, 2000), with every fold and every k in one batch."""
 
-import functools
 import math
 from typing import Any, NamedTuple
 
@@ -14,7 +13,7 @@ from jaxclust.core import inputs, tiling
 from jaxclust.core.frame import standardise
 from jaxclust.core.programs import searching
 from jaxclust.core.race import race
-from jaxclust.mixture import expectation, guard, models, restarts, starts, trial
+from jaxclust.mixture import expectation, limits, models, restarts, starts, trial
 from jaxclust.mixture.trial import Trial
 
 
@@ -22,7 +21,8 @@ class CrossValidation(NamedTuple):
     """Held-out mean log-likelihoods, and the k that they choose.
 
     Attributes:
-        n_components: The k after which ``log_likelihood`` first stops rising.
+        n_components: The k after which ``log_likelihood`` first stops rising, with each value
+            spread over its recording step.
         log_likelihood: Over all rows, for each k from 1.
         by_fold: For each fold and k.
         folds: The fold in which each row was held out.
@@ -69,8 +69,8 @@ def cross_validate(
     )
     name = models.check_name(covariance_type)
     X, observed = inputs.as_gappy_table(X, observed, n_folds, "n_folds")
-    models.check_memory([name], math.prod(sizes), max_components, X.shape[1])
-    weights = inputs.as_weights(weights, X)
+    models.check_memory([name], math.prod(sizes), sizes[1], X.shape[1])
+    weights, max_steps = inputs.as_weights(weights, X), inputs.as_limit("max_steps", max_steps)
     return _cross_validate(
         key, X, weights, observed, max_steps, tol, sizes, name, tile_bytes, mesh=mesh
     )
@@ -90,8 +90,8 @@ def _cross_validate(
 ) -> CrossValidation:
     (n_folds, k, n_init), is_diagonal = sizes, models.axis_aligned([name])
     table = standardise(X, weights, observed, one_scale=models.are_round([name]))
-    limits = guard.measure(table, is_diagonal)
-    limits = limits._replace(support=limits.support * (1 - 1 / n_folds))
+    supported = limits.measure(table, is_diagonal)
+    supported = supported._replace(support=supported.support * (1 - 1 / n_folds))
     fold_key, key = jax.random.split(key)
     order = jnp.argsort(jnp.where(table.weights > 0, jax.random.uniform(fold_key, (len(X),)), 2))
     folds = jnp.argsort(order).astype(jnp.int32) % n_folds
@@ -121,26 +121,30 @@ def _cross_validate(
 
     def advance(block: tuple[Trial, Array]) -> tuple[Trial, Array]:
         trials, own = block
-        maximise = functools.partial(guard.maximise, models.look_up([name], 0 * own), limits)
-        return trial.advance(trials, maximise, rows_of(own, False)), own
+        model = models.look_up([name], 0 * own)
+        return trial.advance(trials, model, supported, rows_of(own, False)), own
 
     def review(batch: tuple[Trial, Array]) -> tuple[Array, Array]:
         return restarts.is_running(batch[0], tol, max_steps), batch[0].n_steps
 
     def score(block: tuple[Trial, Array]) -> Array:
-        return expectation.expect(block[0].scored, rows_of(block[1], True), True).log_likelihood
+        held_out = rows_of(block[1], True)
+        found = expectation.expect(block[0].scored, held_out, True, rounding=supported.rounding)
+        return jnp.stack([found.log_likelihood, found.penalty], axis=1)
 
     each = jnp.arange(n_folds, dtype=jnp.int32)
     moments = jax.tree.map(lambda a: a.reshape(-1, *a.shape[2:]), lax.map(seed, each))
     batch = (trial.begin(moments, [name]), jnp.repeat(each, k * n_init))
     batch = race(batch, advance, review, plan.block)
-    merits = jnp.where(batch[0].is_sound, batch[0].log_likelihood, -jnp.inf).reshape(-1, n_init)
+    merits = jnp.where(batch[0].is_sound, batch[0].curve[:, -1], -jnp.inf).reshape(-1, n_init)
     winners = tiling.take(batch, jnp.argmax(merits, axis=1) + n_init * jnp.arange(len(merits)))
-    by_fold = tiling.map_blocks(score, winners, plan.block).reshape(n_folds, k)
+    by_fold, penalties = tiling.map_blocks(score, winners, plan.block).T.reshape(2, n_folds, k)
 
     in_fold = jnp.where(folds[None] == each[:, None], table.weights[None], 0)
     shares = jnp.sum(in_fold, axis=1, keepdims=True) / jnp.sum(table.weights)
     by_fold -= table.log_volume_of(in_fold)[:, None]
-    overall = jnp.sum(jnp.where(shares > 0, shares * by_fold, 0), axis=0)
-    rises = jnp.append(jnp.diff(overall) > 0, False)
+    overall, penalty = (
+        jnp.sum(jnp.where(shares > 0, shares * part, 0), axis=0) for part in (by_fold, penalties)
+    )
+    rises = jnp.append(jnp.diff(overall - penalty) > 0, False)
     return CrossValidation(jnp.argmin(rises).astype(jnp.int32) + 1, overall, by_fold, folds)

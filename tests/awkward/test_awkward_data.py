@@ -60,8 +60,12 @@ def test_each_column_s_own_scale(name):
     scaled = X * [1e-12, 1e12]
     model = fit(name, scaled)
     assert adjusted_rand_score(Y, model.predict(scaled)) == 1
-    if name not in ("regions", "GAKREM"):
-        assert model.score(scaled) == pytest.approx(fit(name, X).score(X), abs=1e-4)
+    if name != "regions":
+        # Of the models that GAKREM chooses from, some depend on the units, and may fit better.
+        plain = fit(name, X)
+        same = fit(name, scaled, covariance_type=plain.covariance_type_)
+        assert same.score(scaled) == pytest.approx(plain.score(X), abs=1e-4)
+        assert model.bic(scaled) < plain.bic(X) + 0.1
 
 
 def test_spheres_stay_round_beside_a_tiny_column():
@@ -75,7 +79,7 @@ def test_one_far_outlier_leaves_the_rest_alone(name, far):
     rows, size = np.vstack([X, [far, -far]]), {"KMeans": "n_clusters"}.get(name, "n_components")
     options = {} if name in (*SEARCHES, "regions") else {size: 4}
     model = fit(name, rows, np.r_[Y, 0], **options)
-    assert adjusted_rand_score(Y, model.predict(X)) > (0.85 if name == "GAKREM" else 0.99)
+    assert adjusted_rand_score(Y, model.predict(X)) > 0.99
 
 
 def test_a_fill_value_is_named():
@@ -120,7 +124,7 @@ def test_more_columns_than_rows_and_one_column(name):
     truth = np.arange(18) % 3
     wide = noise(0, 18, 20) + 8 * noise(1, 3, 20)[truth]
     assert np.isfinite(fit(name, wide, truth).score(wide, truth))
-    assert agreement(name, wide, truth) == 1 or name == "GAKREM full"
+    assert agreement(name, wide, truth) == 1
     assert agreement(name, noise(0, 600, 1) + 12 * Y[:, None]) == 1
 
 
@@ -221,3 +225,9 @@ def test_masked_and_nullable_cells_are_missing():
         pd.DataFrame(X).mask(gaps).astype("Float64"),
     ):
         np.testing.assert_array_equal(fit("diag", rows).means_, expected)
+
+
+def test_a_search_without_rows_enough_for_its_models_says_what_it_uses():
+    with pytest.warns(UserWarning, match="too few rows for full, tied .* uses VVI, EEI"):
+        model = fit("GAKREM", noise(0, 18, 20), covariance_type=["full", "tied"])
+    assert model.covariance_type_ in ("VVI", "EEI")

@@ -1,5 +1,6 @@
 import csv
 import json
+import re
 import subprocess
 import sys
 
@@ -97,3 +98,15 @@ def test_help_loads_nothing_heavy():
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     assert "--max-components" in done.stdout
     assert not any(name in done.stderr for name in ("sklearn", "pandas", "matplotlib", "jaxlib"))
+
+
+def test_what_is_shown_is_what_decided_and_what_the_rows_hold(tmp_path, capsys):
+    copies = np.repeat(X, 3, axis=0)
+    np.savetxt(tmp_path / "copies.csv", copies, "%g", ",", header="length,wait", comments="")
+    assert main(["cluster", str(tmp_path / "copies.csv")]) == 0
+    printed = capsys.readouterr().out
+    margins = re.findall(r"\(([-+][\d.]+)\)", printed)
+    assert len(margins) == 3
+    assert min(map(float, margins)) >= 0
+    waits = copies[GAKREM(random_state=0).fit(copies).labels_ == 0, 1]
+    assert f"{waits.mean():.2f} ± {waits.std():.2f}" in printed

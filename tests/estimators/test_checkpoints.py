@@ -146,12 +146,13 @@ def test_a_criterion_is_known_by_what_it_computes(kind, tmp_path):
 def test_the_same_criteria_go_on_from_another_process(tmp_path):
     program = (
         "import sys; from tests.estimators.test_checkpoints import CRITERIA, checkpoint\n"
-        "for kind, make in CRITERIA.items(): checkpoint(sys.argv[1] + kind, make(2)).save([kind])"
+        "for kind, make in CRITERIA.items():\n"
+        "    checkpoint(sys.argv[1] + kind, make(2)).save({kind: 1})"
     )
     root = Path(__file__).parents[2]
     subprocess.run([sys.executable, "-c", program, f"{tmp_path}/"], check=True, cwd=root)
     for kind, make in CRITERIA.items():
-        assert checkpoint(tmp_path / kind, make(2)).load() == [kind]
+        assert checkpoint(tmp_path / kind, make(2)).load() == {kind: 1}
 
 
 def test_a_search_in_the_first_format_goes_on_and_then_knows_its_criterion(tmp_path):

@@ -79,9 +79,10 @@ def in_threads(work: Callable[[Any], T], items: Iterator[Any]) -> Iterator[T]:
     """``map``, a few items ahead. JAX's settings are each thread's own, so they are handed on."""
     settings: Any = jax.config
     x64, device = settings.jax_enable_x64, settings.jax_default_device
+    promotion = settings.jax_numpy_dtype_promotion
 
     def as_here(item: Any) -> T:
-        with jax.enable_x64(x64), jax.default_device(device):
+        with jax.enable_x64(x64), jax.default_device(device), jax.numpy_dtype_promotion(promotion):
             return work(item)
 
     n_threads = min(max(os.cpu_count() or 2, 2), _MOST_THREADS)

@@ -82,6 +82,15 @@ class Frame(NamedTuple):
         return np.array([coarse, self.origin - coarse, 1 / self.scale], coarse.dtype)
 
 
+def middle(some: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each column's median, and the median distance from it of the values that differ from it."""
+    columns, counts = np.arange(some.shape[1]), np.sum(~np.isnan(some), axis=0)
+    origin = np.sort(some, axis=0)[counts // 2, columns]
+    distances = np.sort(np.abs(some - origin), axis=0)
+    middles = (np.sum(distances == 0, axis=0) + counts - 1) // 2
+    return origin, distances[middles, columns]
+
+
 def enter(X: Array, packed: Array | None) -> Array:
     """Move rows into a frame, on the device. None is for rows that are in it already."""
     # With the rows last, XLA vectorises this and fuses it with the cutting of tiles.

@@ -39,6 +39,11 @@ class Padded(NamedTuple):
     frame: Frame
     log_volume: float
 
+    @property
+    def unit(self) -> np.ndarray:
+        """What 1 in the user's units has become in each column."""
+        return np.clip(1 / self.frame.scale, 1e-30, 1e30).astype(self.X.dtype)
+
 
 def ratio_for(names: Sequence[str]) -> float:
     """The ``most_ratio`` for mixtures of these models."""
@@ -55,11 +60,7 @@ def _typical(X: Any, present: np.ndarray | None) -> tuple[np.ndarray, np.ndarray
     """Each column's median and usual distance from it, from a few rows where those tell enough."""
     rows = np.arange(len(X)) if present is None else present
     some = devices.to_host(X[rows[:: -(-len(rows) // _MEDIAN_ROWS)]]).astype(np.float64)
-    columns, counts = np.arange(X.shape[1]), np.sum(~np.isnan(some), axis=0)
-    origin = np.sort(some, axis=0)[counts // 2, columns]
-    distances = np.sort(np.abs(some - origin), axis=0)
-    middles = (np.sum(distances == 0, axis=0) + counts - 1) // 2
-    spread = distances[middles, columns]
+    origin, spread = frames.middle(some)
     if len(doubtful := np.flatnonzero(~(spread > 0))):
         cells, xp = X[:, doubtful][rows], X.__array_namespace__()
         is_gap = xp.isnan(cells)
@@ -70,7 +71,7 @@ def _typical(X: Any, present: np.ndarray | None) -> tuple[np.ndarray, np.ndarray
         if np.isinf(low).any():
             column = doubtful[np.argmax(low)]
             raise ValueError(f"Column {column} of X has no value: it is NaN in every row.")
-        origin[doubtful] = np.where(counts[doubtful] > 0, origin[doubtful], low)
+        origin[doubtful] = np.where(np.isnan(origin[doubtful]), low, origin[doubtful])
         spread[doubtful] = high - low
     return origin, spread
 

@@ -1,0 +1,104 @@
+"""Float64 for the tables and models that float32 cannot resolve, whatever their origin.
+
+Centring removes one offset. Bursts of a second that lie years apart have several.
+"""
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar, cast
+
+import jax
+import numpy as np
+
+from jaxclust.core import devices
+from jaxclust.estimators.rows import frames, sources
+
+F = TypeVar("F", bound=Callable)
+
+# Float32 has 256 values in a spread that is this share of its distance from the origin.
+_FINEST_SPREAD = 2.0**-15
+# Float32 keeps two digits of a conditional variance that is this share of the whole one.
+_FINEST_PIVOT = 1e-5
+_SAMPLE_ROWS = 256
+# So many distinct values of a sample lie that close together only in a tight cluster.
+_RUN = 8
+# In usual distances from the median. A cluster beyond it is looked at however few its rows are.
+_FAR = 2**8
+
+
+def _has_tight_run(values: np.ndarray, spread: np.ndarray) -> bool:
+    """Whether distinct values of some column crowd together. They are sorted and centred."""
+    is_new = np.diff(values, axis=0, prepend=-np.inf) > 0
+    columns, distinct = np.nonzero(is_new.T)[0], values.T[is_new.T]
+    first, last = slice(None, 1 - _RUN), slice(_RUN - 1, None)
+    reach = np.maximum(np.abs(distinct[first]), spread[columns[first]])
+    is_tight = distinct[last] - distinct[first] < _FINEST_SPREAD * reach
+    return bool(np.any(is_tight & (columns[first] == columns[last])))
+
+
+def rows_need_float64(X: sources.Rows, weights: np.ndarray) -> bool:
+    """Whether a sample of the rows, or those far out, hold a cluster too tight for float32."""
+    if frames.device_dtype() == np.float64:
+        return False
+    rows = np.arange(0, len(X), -(-len(X) // _SAMPLE_ROWS))
+    if weights.min() == 0:
+        rows = np.flatnonzero(weights)
+        rows = rows[:: -(-len(rows) // _SAMPLE_ROWS)]
+    some = devices.to_host(sources.take(X, rows)).astype(np.float64)
+    origin, spread = frames.middle(some)
+    if _has_tight_run(np.sort(some - origin, axis=0), spread):
+        return True
+    if isinstance(X, jax.Array):
+        return False
+    reach = np.where(spread > 0, _FAR * spread, np.inf)
+    low, high, far = origin - reach, origin + reach, some[:0]
+    for at, piece in sources.pieces(X):
+        # Extremes over all columns at once are many times quicker than those of each.
+        if len(far) < _SAMPLE_ROWS and not low.max() <= piece.min() <= piece.max() <= high.min():
+            is_far = ((piece < low) | (piece > high)).any(axis=1) & (weights[at] > 0)
+            far = np.concatenate([far, piece[is_far][:_SAMPLE_ROWS]])
+    return len(far) >= _RUN and _has_tight_run(np.sort(far - origin, axis=0), spread)
+
+
+@frames.remembered
+def mixture_needs_float64(weights: Any, means: Any, covariances: Any) -> bool:
+    """Whether a component is too tight for its distance from the heaviest, or too flat."""
+    used = weights > 0
+    distances, covariances = np.abs(means[used] - means[np.argmax(weights)]), covariances[used]
+    variances = pivots = covariances
+    if covariances.ndim == 3:
+        variances = np.diagonal(covariances, axis1=1, axis2=2)
+        try:
+            pivots = np.diagonal(np.linalg.cholesky(covariances), axis1=1, axis2=2) ** 2
+        except np.linalg.LinAlgError:
+            # A singular matrix has no digits to save, and float32 gives it the gentler floor.
+            pivots = variances
+    least = np.maximum((_FINEST_SPREAD * distances) ** 2, _FINEST_PIVOT * variances)
+    return bool(np.any(pivots < least))
+
+
+@contextlib.contextmanager
+def float64(is_needed: bool) -> Iterator[None]:
+    """Compute in float64 within this block, if it is needed. No global setting changes."""
+    with contextlib.ExitStack() as stack:
+        if is_needed:
+            stack.enter_context(jax.enable_x64(True))
+            stack.enter_context(jax.numpy_dtype_promotion("standard"))
+        yield
+
+
+def as_needed(method: F) -> F:
+    """Run a fitted estimator's method in float64 if its ``_needs_float64()`` says so."""
+
+    @functools.wraps(method)
+    def run(self: Any, *arguments: Any, **options: Any) -> Any:
+        if frames.device_dtype() == np.float64 or not self._needs_float64():
+            return method(self, *arguments, **options)
+        with float64(True):
+            result = method(self, *arguments, **options)
+            # Outside this block, JAX has no use for an array of 64 bits.
+            is_wide = isinstance(result, jax.Array) and result.dtype == np.float64
+            return result.astype(np.float32) if is_wide else result
+
+    return cast(F, run)
