@@ -1,6 +1,8 @@
 """``jaxclust cluster``."""
 
 import math
+import re
+import warnings
 from argparse import Namespace
 from typing import Any
 
@@ -26,7 +28,15 @@ def run(options: Namespace) -> None:
         options.criterion,
         options.seed,
         max_time=options.max_time,
-    ).fit(numbers.X)
+    )
+    with warnings.catch_warnings(record=True) as doubts:
+        model.fit(numbers.X)
+    for doubt in doubts:
+        # The estimator knows the columns only by their positions.
+        named = re.sub(
+            r"(?<=column )\d+", lambda j: repr(numbers.names[int(j[0])]), str(doubt.message)
+        )
+        warnings.warn(named, doubt.category, stacklevel=1)
     results.store(options, model, table, numbers)
     if options.plot:
         results.write_plot(

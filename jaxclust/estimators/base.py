@@ -59,9 +59,11 @@ class TableEstimator(BaseEstimator):
     def _needs_float64(self) -> bool:
         return vars(self).get("needs_float64_", False)
 
-    def _precision_for(self, X: sources.Rows, weights: np.ndarray) -> AbstractContextManager:
+    def _precision_for(
+        self, X: sources.Rows, weights: np.ndarray, has_correlations: bool = False
+    ) -> AbstractContextManager:
         """The precision in which to fit these rows. Predictions keep to it."""
-        self.needs_float64_ = precision.rows_need_float64(X, weights)
+        self.needs_float64_ = precision.rows_need_float64(X, weights, has_correlations)
         return precision.float64(self.needs_float64_)
 
     def _for_output(self, columns: Any) -> Any:

@@ -79,7 +79,7 @@ class GAKREM(MixtureEstimator):
         n_iter_: The number of generations.
         max_components_: The top of the range that was searched.
         population_size_: The population size that was used.
-        needs_float64_: Whether the rows held a cluster too tight for float32.
+        needs_float64_: Whether the rows were too tight or too flat for float32.
 
     Examples:
         >>> from jaxclust import GAKREM, datasets
@@ -184,7 +184,7 @@ class GAKREM(MixtureEstimator):
         X = sources.for_fitting(self, X, allow_gaps=True)
         weights = sources.validate_weights(sample_weight, len(X), least, "min_components")
         options = self._options(X, weights, least)
-        with self._precision_for(X, weights):
+        with self._precision_for(X, weights, not options.design.is_diagonal):
             key = tables.make_key(self.random_state, options.mesh)
             checkpoint = self._checkpoint(X, weights, options)
             outcome = gakrem_stages.run(key, X, weights, options, checkpoint, self.progress)

@@ -54,7 +54,7 @@ class GaussianMixture(MixtureEstimator):
         lower_bound_: The mean log-likelihood of the fitted mixture.
         lower_bounds_: The mean log-likelihood after each step.
         n_samples_seen_: The total weight of the rows that the mixture rests on.
-        needs_float64_: Whether the rows held a cluster too tight for float32.
+        needs_float64_: Whether the rows were too tight or too flat for float32.
 
     Examples:
         >>> from jaxclust import GaussianMixture, datasets
@@ -211,7 +211,7 @@ class GaussianMixture(MixtureEstimator):
         weights = sources.validate_weights(sample_weight, len(X), k, "n_components")
         shapes.check_memory(name, k, X.shape[1])
         start, mesh = self._start(k, X.shape[1], name, is_warm), self._mesh_for(X)
-        with self._precision_for(X, weights):
+        with self._precision_for(X, weights, not models.axis_aligned([name])):
             key = tables.make_key(self.random_state, mesh)
             if is_warm:
                 fitted = mixture_fitting.resume(key, X, weights, start, options, mesh)

@@ -50,7 +50,6 @@ def maximise(
 
     is_many = (weights >= _MANY_SHARE) & (weights * limits.support >= _MANY_ROWS) & ~too_few
     is_point_mass = is_many[..., None] & (moments.variances <= tied_below(moments))
-
     coarse_below = jnp.where(is_point_mass, jnp.inf, round_up(_COARSE_BELOW * grid))
 
     def loans(found: Array, tied: Array, coarse: Array) -> Array:

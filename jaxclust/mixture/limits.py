@@ -13,6 +13,8 @@ from jaxclust.core.sampling import spread_rows
 from jaxclust.mixture.models import IDENTITY, VARIABLE, Model
 from jaxclust.mixture.parameters import Mixture
 
+EXACT_RESIDUAL = 3e-6
+"""A linear relation among columns is exact if it leaves no more than this share of one."""
 _MOST_ROWS = 2**11
 _MOST_COPIES = 4
 # In squared steps, for a column of two or three values. With less than 1/6, splitting the rows by
@@ -149,7 +151,7 @@ def _is_redundant(values: Array, present: Array) -> Array:
     residuals = jnp.abs(jnp.diagonal(jnp.linalg.qr(design, mode="r")))
     # Among fewer rows than columns, a linear relation says nothing about the columns.
     has_rows = jnp.sum(present) > values.shape[1]
-    return (residuals <= 3e-6 * jnp.linalg.norm(design, axis=0))[1:] & has_rows
+    return (residuals <= EXACT_RESIDUAL * jnp.linalg.norm(design, axis=0))[1:] & has_rows
 
 
 def rows_needed(model: Model, n_columns: int) -> Any:

@@ -11,7 +11,7 @@ from jax.scipy.special import entr
 from jaxtyping import Bool, Float
 
 from jaxclust.core.arrays import gram
-from jaxclust.core.tiling import choose, take
+from jaxclust.core.tiling import choose
 from jaxclust.mixture.constraint import pooled
 from jaxclust.mixture.factor import factor_above, least_variance
 from jaxclust.mixture.limits import Limits, has_too_few_rows, rows_needed
@@ -72,46 +72,58 @@ def _pooled_over_all(mixture: Mixture) -> Mixture:
     return Mixture(jnp.ones_like(mean[..., 0]), mean, covariance)
 
 
-def merit(trial: Trial, model: Model, limits: Limits, added: Array) -> Float[Array, " block"]:
-    """The mean log-likelihood of a block, with the covariances that the rows can vouch for.
+def _trusted(own: Mixture, too_few: Array, limits: Limits) -> tuple[Array, Array]:
+    """``ln det Σ + tr(Σ⁻¹ S)`` of each component with scatter S, and of one Gaussian for all rows.
 
-    The responsibilities are held. Each value is spread over its recording step, and each covariance
-    gains one row's worth of the pooled one, or is the pooled one if its rows are too few. ``added``
-    is the ridge in each variance.
+    Σ is S plus one row's worth of the pooled covariance, or the pooled one for too few rows.
     """
-    scored = trial.scored
-    weights, d = scored.mixture.weights, len(limits.grid)
-    too_few = has_too_few_rows(model, limits, weights, d) & (weights > 0)
-    own = widen(scored.mixture, limits.rounding[None, None])
+    weights, d = own.weights, len(limits.grid)
     # A far outlier's variance is all rounding, so only components that have rows enough are pooled.
     lenders = jnp.where(too_few & ~jnp.all(too_few | (weights == 0), 1, keepdims=True), 0, weights)
     shared = pooled(own._replace(weights=lenders / jnp.sum(lenders, axis=1, keepdims=True)))
     prior = weigh(1 / jnp.maximum(weights * limits.support, 1), shared)
-    trusted = blank_unused(
-        own._replace(covariances=choose(too_few, shared, own.covariances + prior))
-    )
-    both = jax.tree.map(lambda *parts: jnp.concatenate(parts, 1), trusted, _pooled_over_all(own))
-    factored = factor_above(both, least_variance(both))
-    of_all, factored = factored.log_determinants[:, -1], take(factored, (slice(None), slice(-1)))
-
-    # A component's mean log-density is -(ln det Σ + tr(Σ⁻¹ S) + d ln 2π) / 2, for a scatter S.
-    precisions = factored.whiteners**2 if own.is_diagonal else gram(factored.whiteners)
+    covariances = choose(too_few, shared, own.covariances + prior)
+    both = (blank_unused(own._replace(covariances=covariances)), _pooled_over_all(own))
+    trusted = jax.tree.map(lambda *parts: jnp.concatenate(parts, axis=1), *both)
+    factored = factor_above(trusted, least_variance(trusted))
+    whiteners = factored.whiteners[:, :-1]
+    precisions = whiteners**2 if own.is_diagonal else gram(whiteners)
     terms = precisions * choose(too_few, own.covariances, prior)
     traces = jnp.sum(terms.reshape(*weights.shape, -1), axis=-1)
-    fits = factored.log_determinants + jnp.where(too_few, traces, d - traces)
-    plain_traces = d - jnp.sum(scored.precision_diagonals * added, axis=-1)
-    losses = fits - scored.log_determinants - plain_traces
+    each, of_all = jnp.split(factored.log_determinants, [weights.shape[1]], axis=1)
+    return each + jnp.where(too_few, traces, d - traces), of_all + d
+
+
+def _tie_bonus(trial: Trial, limits: Limits, added: Array, gains: Array) -> Array:
+    """Spread over its step, a yes/no column gives no reason to split the rows.
+
+    A start that gives each component one value of a column should still beat those that gain only
+    by chance. ``gains`` are the components' mean log-densities, less that of one Gaussian.
+    """
+    mixture, d = trial.scored.mixture, len(limits.grid)
+    is_single = (mixture.variances <= 2 * added) | (mixture.weights == 0)[..., None]
+    varies = _pooled_over_all(mixture).variances > 4 * jnp.max(added, axis=1, keepdims=True)
+    parts_a_column = jnp.any(jnp.all(is_single & varies, axis=1), axis=-1)
+    # The entropy of the responsibilities is about twice their uncertainty.
+    gain = jnp.sum(mixture.weights * gains - entr(mixture.weights), 1) + 2 * trial.uncertainty
+    worth = _TIE_CHANCES * chance(limits) * min(_MOST_TIE_COLUMNS / (d + 1), 1)
+    return jnp.where(parts_a_column, jnp.maximum(worth - gain, 0), 0)
+
+
+def merit(trial: Trial, model: Model, limits: Limits, added: Array) -> Float[Array, " block"]:
+    """The mean log-likelihood of a block, with the covariances that the rows can vouch for.
+
+    The responsibilities are held, and each value is spread over its recording step. ``added`` is
+    the ridge in each variance.
+    """
+    scored = trial.scored
+    weights, d = scored.mixture.weights, len(limits.grid)
+    too_few = has_too_few_rows(model, limits, weights, d) & (weights > 0)
+    # A component's mean log-density is -(ln det Σ + tr(Σ⁻¹ S) + d ln 2π) / 2.
+    plain = scored.log_determinants + d - jnp.sum(scored.precision_diagonals * added, axis=-1)
+    trusted, of_all = _trusted(widen(scored.mixture, limits.rounding[None, None]), too_few, limits)
     overfit = _optimism(jnp.where(too_few, 1, weights) * limits.support, d)
     overfit = choose(model.orientation == VARIABLE, overfit, 0.0)
-    loss = jnp.sum(weights * (losses / 2 + overfit), axis=1)
+    loss = jnp.sum(weights * ((trusted - plain) / 2 + overfit), axis=1)
     loss += chance(limits) * jnp.sum(too_few, axis=1, dtype=loss.dtype)
-
-    # Spread over its step, a yes/no column gives no reason to split. A start that gives each
-    # component one value of a column still beats those that gain no more than chance does.
-    is_single = (scored.mixture.variances <= 2 * added) | (weights == 0)[..., None]
-    parts_a_column = jnp.any(jnp.all(is_single, axis=1) & (limits.grid > 0)[None], axis=-1)
-    # The entropy of the responsibilities is about twice their uncertainty.
-    gain = jnp.sum(weights * (of_all[:, None] + d - fits) / 2 - entr(weights), axis=1)
-    allowed = _TIE_CHANCES * chance(limits) * min(_MOST_TIE_COLUMNS / (d + 1), 1)
-    shortfall = jnp.maximum(allowed - gain - 2 * trial.uncertainty, 0)
-    return trial.log_likelihood - loss + jnp.where(parts_a_column, shortfall, 0)
+    return trial.log_likelihood - loss + _tie_bonus(trial, limits, added, (of_all - trusted) / 2)

@@ -6,14 +6,13 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 from jax.sharding import Mesh
 from jaxtyping import Float, Int
 
 from jaxclust.core import devices, inputs, tiling
 from jaxclust.core.frame import Table, standardise
 from jaxclust.core.programs import compiled, run_search
-from jaxclust.core.race import race
 from jaxclust.mixture import (
     expectation,
     gradient,
@@ -21,6 +20,7 @@ from jaxclust.mixture import (
     maximisation,
     models,
     ranking,
+    selection,
     starts,
     trial,
 )
@@ -31,14 +31,6 @@ from jaxclust.mixture.trial import Trial
 
 N_INIT = 8
 TOL = 1e-7
-# A start is given up when this many steps like its last would not make it the best.
-_HORIZON = 200
-# Above this, one step's gain stands clear of float32's noise.
-_COARSE_TOL = 5e-5
-# In units of epsilon: how far rounding alone moves a mean log-likelihood between two steps.
-_LIKELIHOOD_NOISE = 16
-# The gain of a step at which EM has slowed down. This is where scikit-learn stops.
-_EARLY_TOL = 1e-3
 _HISTORY = (2**10, 2**16)
 
 
@@ -60,19 +52,6 @@ class MixtureFit(NamedTuple):
     n_steps: Int[Array, ""]
     history: Float[Array, " steps"]
     solution: gradient.Solution
-
-
-class _Start(NamedTuple):
-    """A batch of starts, as they are now and as they were when EM first slowed down.
-
-    From a plateau EM may creep on into a spike, and the early state then has the greater merit.
-    """
-
-    trial: Trial
-    history: Float[Array, "batch steps"]
-    merit: Float[Array, " batch"]
-    early: Trial
-    early_merit: Float[Array, " batch"]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -156,29 +135,6 @@ def fit(
     return _fit(key, X, weights, observed, options, design, mesh=mesh)
 
 
-def is_running(trials: Trial, tol: Array | float, max_steps: Array | int) -> Array:
-    """Which starts have neither ended nor failed. Their first step only scores the start."""
-    return trials.is_sound & ~_has_converged(trials, tol) & (trials.n_steps <= max_steps)
-
-
-def _has_converged(trials: Trial, tol: Array | float) -> Array:
-    gain = jnp.abs(trials.curve[..., -1] - trials.curve[..., -2])
-    is_coarse = (tol > _COARSE_TOL) & (gain < tol) & (trials.n_steps > 1)
-    return (trials.has_converged(tol) | is_coarse) & (tol > 0)
-
-
-def _unless_it_fell(before: Trial, after: Trial) -> Trial:
-    """Take back a step that lost likelihood, as one can once a variance is near its floor.
-
-    That leaves the start converged. Its first M-step may lose, since a start may be anything.
-    """
-    last = before.log_likelihood
-    noise = _LIKELIHOOD_NOISE * jnp.finfo(last.dtype).eps * jnp.maximum(jnp.abs(last), 1)
-    fell = (before.n_steps > 1) & ~(after.log_likelihood >= last - noise)
-    flat = jnp.broadcast_to(last[:, None], before.curve.shape)
-    return tiling.choose(fell, before._replace(curve=flat, n_steps=after.n_steps), after)
-
-
 def block_size(table: Table, n_candidates: int, k: int) -> int:
     """Few candidates in a pass on a CPU, so that the last to converge does not carry the rest."""
     return (
@@ -233,75 +189,45 @@ def _search(
     # With a ridge and one start nothing reads this, and XLA drops it.
     limits = measure(table, is_diagonal, unit=unit)
     rule = Rule(jnp.int32(0), table.scale, limits if is_auto else None, reg_covar, flags)
-    is_too_wide = ranking.is_too_wide(model, limits, design.k) & has_rivals
+    is_too_wide = ranking.is_too_wide(model, limits, design.k) if has_rivals else False
 
     def seed(means: Array | None) -> Mixture:
         shape = (design.n_init, design.k, is_diagonal)
         return starts.draw(key, table, *shape, design.seeding, means, is_too_wide=is_too_wide)
 
-    moments, holding = held.apply(
-        given, flags, table, seed, functools.partial(rule.maximise, names)
-    )
-    head_starts = ranking.head_starts(moments, model, limits, is_too_wide if has_rivals else False)
+    maximise = functools.partial(rule.maximise, names)
+    moments, holding = held.apply(given, flags, table, seed, maximise)
 
     def codes(block: Trial) -> models.Model:
         return models.look_up(names, jnp.zeros_like(block.n_steps))
 
-    def step(block: _Start) -> _Start:
-        before = block.trial
-        after = trial.step(
-            before, codes(before), holding(before.n_steps == 0), rows, is_tied=is_tied
-        )
-        if is_auto and observed is None:
-            after = _unless_it_fell(before, after)
-        is_now = jnp.arange(design.n_history, dtype=jnp.int32)[None] == before.n_steps[:, None]
-        history = jnp.where(is_now, after.log_likelihood[:, None], block.history)
-        stepped = (after, history)
-        after, history = tiling.choose(is_active(block), stepped, (before, block.history))
-        return block._replace(trial=after, history=history)
+    def step(block: Trial) -> Trial:
+        after = trial.step(block, codes(block), holding(block.n_steps == 0), rows, is_tied=is_tied)
+        # With missing cells, replacing what a component has not observed may rightly lose.
+        return selection.unless_it_fell(block, after) if is_auto and observed is None else after
 
-    def has_just_slowed(block: _Start) -> Array:
-        return has_rivals & (block.early.n_steps == 0) & _has_converged(block.trial, _EARLY_TOL)
+    def merit(block: Trial) -> Array:
+        if not has_rivals:
+            return block.log_likelihood
+        added = maximisation.added_variances(block.scored.mixture, rule.scale, reg_covar, limits)
+        return ranking.merit(block, codes(block), limits, added)
 
-    def is_active(block: _Start) -> Array:
-        return is_running(block.trial, tol, max_steps) & ~has_just_slowed(block)
-
-    def advance(block: _Start) -> _Start:
-        last = block.trial.n_steps + trial.ROUND
-        block = lax.while_loop(
-            lambda some: jnp.any(is_active(some) & (some.trial.n_steps < last)), step, block
-        )
-        tried, merit = block.trial, block.trial.log_likelihood
-        if has_rivals:
-            added = maximisation.added_variances(
-                tried.scored.mixture, rule.scale, reg_covar, limits
-            )
-            merit = ranking.merit(tried, codes(tried), limits, added)
-        merit = jnp.where(jnp.isfinite(merit), merit, -jnp.inf)
-        early = (tried, merit - ranking.chance(limits))
-        early = tiling.choose(has_just_slowed(block), early, (block.early, block.early_merit))
-        return _Start(tried, block.history, merit, *early)
-
-    def review(batch: _Start) -> tuple[Array, Array]:
-        merits, is_new = batch.merit + head_starts, batch.trial.n_steps == 0
-        hoped = merits + _HORIZON / trial.ROUND * jnp.ptp(batch.trial.curve, axis=-1)
-        may_win = jnp.isfinite(head_starts) & (is_new | (hoped >= jnp.max(merits)))
-        wanted = may_win & is_running(batch.trial, tol, max_steps)
-        return wanted, jnp.where(is_new, -jnp.inf, -hoped)
-
-    first, unscored = trial.begin(moments, names), jnp.full(design.n_init, -jnp.inf, X.dtype)
-    history = jnp.full((design.n_init, design.n_history), jnp.nan, X.dtype)
-    batch = race(_Start(first, history, unscored, first, unscored), advance, review, plan.block)
-    merits = jnp.maximum(batch.merit, batch.early_merit) + head_starts
-    winner = tiling.take(batch, jnp.lexsort((-head_starts, -merits))[:1])
-    is_early = winner.early_merit > winner.merit
-    best = tiling.choose(is_early, winner.early, winner.trial)
-    history = jnp.where(jnp.arange(design.n_history) < best.n_steps[0], winner.history[0], jnp.nan)
+    best, has_converged, history = selection.best_start(
+        trial.begin(moments, names),
+        step,
+        merit,
+        head_starts=ranking.head_starts(moments, model, limits, is_too_wide),
+        chance=ranking.chance(limits) if has_rivals else None,
+        tol=tol,
+        max_steps=max_steps,
+        n_history=design.n_history,
+        block_size=plan.block,
+    )
     exact = expectation.expect(best.scored, rows, exact=True, is_tied=is_tied)
     return MixtureFit(
         mixture=rescale(tiling.take(best.scored.mixture, 0), table.scale, table.origin),
         log_likelihood=exact.log_likelihood[0] - table.log_volume,
-        status=best.status(_has_converged(best, tol) | is_early)[0],
+        status=best.status(has_converged)[0],
         n_steps=best.n_steps[0] - 1,
         history=history - table.log_volume,
         solution=gradient.Solution.of(best, rule, table.origin),

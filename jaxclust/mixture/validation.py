@@ -13,7 +13,7 @@ from jaxclust.core import inputs, tiling
 from jaxclust.core.frame import standardise
 from jaxclust.core.programs import searching
 from jaxclust.core.race import race
-from jaxclust.mixture import expectation, limits, models, restarts, starts, trial
+from jaxclust.mixture import expectation, limits, models, restarts, selection, starts, trial
 from jaxclust.mixture.trial import Trial
 
 
@@ -125,7 +125,7 @@ def _cross_validate(
         return trial.advance(trials, model, supported, rows_of(own, False)), own
 
     def review(batch: tuple[Trial, Array]) -> tuple[Array, Array]:
-        return restarts.is_running(batch[0], tol, max_steps), batch[0].n_steps
+        return selection.is_running(batch[0], tol, max_steps), batch[0].n_steps
 
     def score(block: tuple[Trial, Array]) -> Array:
         held_out = rows_of(block[1], True)

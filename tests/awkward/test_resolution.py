@@ -4,7 +4,7 @@ import jax
 import numpy as np
 import pandas as pd
 import pytest
-import sklearn
+import sklearn.mixture
 from sklearn.base import clone
 from sklearn.metrics import adjusted_rand_score
 
@@ -65,10 +65,20 @@ def test_given_parameters_tell_how_fine_a_prediction_has_to_be():
     assert np.std(drawn - means[labels]) == pytest.approx(1, abs=0.05)
 
 
+def test_a_charge_that_is_its_minutes_rounded_to_a_cent():
+    X, truth = blobs(900, 2, 3, gap=4)
+    X = np.c_[50 * X, np.round(0.17 * 50 * X[:, 0], 2)]
+    ours = GaussianMixture(3, random_state=0).fit(X)
+    start = [X[truth == j].mean(axis=0) for j in range(3)]
+    theirs = sklearn.mixture.GaussianMixture(3, means_init=start, tol=1e-7, reg_covar=0).fit(X)
+    assert [ours.lower_bound_, ours.score(X)] == pytest.approx([theirs.score(X)] * 2, abs=1e-4)
+
+
 def test_an_ordinary_table_stays_in_float32():
     X = blobs(900, 2, 3)[0]
     for rows in (X * [1, 1e6] + [TIMESTAMP, 0], np.round(X), np.vstack([X, [1e9, 0]])):
-        assert not KMeans(3, random_state=0).fit(rows).needs_float64_
+        assert not GaussianMixture(3, random_state=0).fit(rows).needs_float64_
+    assert not GaussianMixture(3, random_state=0).fit(np.c_[X, X.sum(axis=1)]).needs_float64_
 
 
 FLAT = mixture.Mixture([1.0], [[0.0, 5.0]], [[[1, 1 - 1e-9], [1 - 1e-9, 1]]])

@@ -110,3 +110,10 @@ def test_what_is_shown_is_what_decided_and_what_the_rows_hold(tmp_path, capsys):
     assert min(map(float, margins)) >= 0
     waits = copies[GAKREM(random_state=0).fit(copies).labels_ == 0, 1]
     assert f"{waits.mean():.2f} ± {waits.std():.2f}" in printed
+
+
+def test_a_warning_names_its_column(file, capsys):
+    gappy = np.vstack([X, X * [1, np.nan] + 50])
+    np.savetxt(file, gappy, "%g", ",", header="length,wait", comments="")
+    assert main(["cluster", str(file), "--covariance-type", "diag"]) == 0
+    assert "observed for column 'wait' in component" in capsys.readouterr().err

@@ -13,6 +13,7 @@ import numpy as np
 
 from jaxclust.core import devices
 from jaxclust.estimators.rows import frames, sources
+from jaxclust.mixture import limits
 
 F = TypeVar("F", bound=Callable)
 
@@ -37,8 +38,24 @@ def _has_tight_run(values: np.ndarray, spread: np.ndarray) -> bool:
     return bool(np.any(is_tight & (columns[first] == columns[last])))
 
 
-def rows_need_float64(X: sources.Rows, weights: np.ndarray) -> bool:
-    """Whether a sample of the rows, or those far out, hold a cluster too tight for float32."""
+def _is_nearly_flat(values: np.ndarray) -> bool:
+    """Whether a column is nearly linear in the others, as a rounded price is in a quantity."""
+    values = values[~np.isnan(values).any(axis=1)]
+    if not 1 < values.shape[1] <= len(values) // 2:
+        return False
+    design = np.c_[np.ones(len(values)), values]
+    # Scaling rows keeps every linear relation, and stops an outlier from faking one.
+    design /= np.abs(design).max(axis=1, keepdims=True)
+    pivots, squares = np.diagonal(np.linalg.qr(design, "r")) ** 2, np.sum(design**2, axis=0)
+    is_exact = pivots <= limits.EXACT_RESIDUAL**2 * squares
+    return bool(np.any((pivots < _FINEST_PIVOT * squares) & ~is_exact))
+
+
+def rows_need_float64(X: sources.Rows, weights: np.ndarray, has_correlations: bool) -> bool:
+    """Whether a sample of the rows, or those far out, hold a cluster too tight for float32.
+
+    For a model that ``has_correlations``, the table may be too flat as well.
+    """
     if frames.device_dtype() == np.float64:
         return False
     rows = np.arange(0, len(X), -(-len(X) // _SAMPLE_ROWS))
@@ -48,6 +65,8 @@ def rows_need_float64(X: sources.Rows, weights: np.ndarray) -> bool:
     some = devices.to_host(sources.take(X, rows)).astype(np.float64)
     origin, spread = frames.middle(some)
     if _has_tight_run(np.sort(some - origin, axis=0), spread):
+        return True
+    if has_correlations and _is_nearly_flat((some - origin) / np.where(spread > 0, spread, 1)):
         return True
     if isinstance(X, jax.Array):
         return False
