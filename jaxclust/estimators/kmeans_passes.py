@@ -57,7 +57,7 @@ class Placing:
     def __init__(
         self, centres: np.ndarray, X: sources.Rows, mesh: Any, is_finite: bool = True
     ) -> None:
-        self.points, frame = _prepared(centres)
+        self.points, frame = _prepared(np.asarray(centres))
         self.rows, self.scale = Pass(X, frame, False, mesh, is_finite), float(frame.scale[0])
 
     def labels(self) -> Any:

@@ -79,14 +79,14 @@ def common_columns(mixture: Mixture) -> np.ndarray:
 
 
 @frames.remembered
-def _assigning_scale(weights: Any, means: Any, covariances: Any) -> np.ndarray:
-    """Infinity for a column that cannot favour a component, whose terms could drown the others."""
-    return np.where(common_columns(Mixture(weights, means, covariances)), np.inf, 1)
+def in_own_frame(
+    weights: Any, means: Any, covariances: Any, n_slots: int, assigns: bool = False
+) -> tuple[Mixture, Frame]:
+    """A mixture for the device, padded to ``n_slots``, and the frame that it assumes.
 
-
-@frames.remembered
-def in_own_frame(weights: Any, means: Any, covariances: Any, n_slots: int) -> tuple[Mixture, Frame]:
-    """A mixture for the device, padded to ``n_slots``, and the frame that it assumes."""
+    A frame that only ``assigns`` rows flattens the columns that cannot favour a component, since
+    their terms could drown the others.
+    """
     heaviest, k = np.argmax(weights), len(weights)
     own = covariances[heaviest]
     frame = Frame.near(means[heaviest], np.sqrt(np.diag(own) if own.ndim == 2 else own))
@@ -96,7 +96,9 @@ def in_own_frame(weights: Any, means: Any, covariances: Any, n_slots: int) -> tu
         slots[:k] = part
         return slots
 
-    return Mixture(*map(padded, frame.from_users((weights, means, covariances)))), frame
+    parts = Mixture(weights, means, covariances)
+    scale = np.where(common_columns(parts), np.inf, frame.scale) if assigns else frame.scale
+    return Mixture(*map(padded, frame.from_users(parts))), Frame(frame.origin, scale)
 
 
 class MixtureEstimator(DensityMixin, TableEstimator):
@@ -154,9 +156,7 @@ class MixtureEstimator(DensityMixin, TableEstimator):
             raise ValueError(f"X has {X.shape[1]} features, but means_ has {d}.")
         # Unused slots let mixtures of different sizes share a compiled program.
         n_slots = max(16 if d <= 16 else 1, 1 << (k - 1).bit_length()) if len(X) <= _FEW_ROWS else k
-        mixture, frame = in_own_frame(*parts, n_slots)
-        if assigns:
-            frame = Frame(frame.origin, frame.scale * _assigning_scale(*parts))
+        mixture, frame = in_own_frame(*parts, n_slots, assigns)
         return mixture, Pass(X, frame, True, self._mesh_for(X), width=width)
 
     def _validated(self, X: Any) -> sources.Rows:

@@ -24,15 +24,19 @@ def device_dtype() -> np.dtype:
 
 
 def remembered(function: Callable[..., T]) -> Callable[..., T]:
-    """Keep the last few results for small arrays, by their values, to predict a row sooner."""
+    """Keep the last few results for small arrays, by their values, to predict a row sooner.
+
+    The arguments are NumPy arrays, and then any that can be hashed.
+    """
     results: dict[tuple, T] = {}
 
     @functools.wraps(function)
     def recall(*values: Any) -> T:
-        arrays = list(map(np.asarray, values))
-        if sum(array.size for array in arrays) > _PIECE_CELLS:
+        arrays = [value for value in values if isinstance(value, np.ndarray)]
+        if sum([array.size for array in arrays]) > _PIECE_CELLS:
             return function(*values)
-        key = (device_dtype(), *((a.dtype, a.shape, a.tobytes()) for a in arrays))
+        contents = [(a.dtype, a.shape, a.tobytes()) for a in arrays]
+        key = (device_dtype(), *contents, *values[len(arrays) :])
         if (result := results.get(key)) is None:
             if len(results) >= _MOST_REMEMBERED:
                 results.clear()
@@ -80,15 +84,6 @@ class Frame(NamedTuple):
         """For ``enter``: the origin as the sum of two floats, and the inverse scale."""
         coarse = self.origin.astype(device_dtype())
         return np.array([coarse, self.origin - coarse, 1 / self.scale], coarse.dtype)
-
-
-def middle(some: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each column's median, and the median distance from it of the values that differ from it."""
-    columns, counts = np.arange(some.shape[1]), np.sum(~np.isnan(some), axis=0)
-    origin = np.sort(some, axis=0)[counts // 2, columns]
-    distances = np.sort(np.abs(some - origin), axis=0)
-    middles = (np.sum(distances == 0, axis=0) + counts - 1) // 2
-    return origin, distances[middles, columns]
 
 
 def enter(X: Array, packed: Array | None) -> Array:

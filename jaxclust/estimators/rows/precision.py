@@ -21,29 +21,31 @@ F = TypeVar("F", bound=Callable)
 _FINEST_SPREAD = 2.0**-15
 # Float32 keeps two digits of a conditional variance that is this share of the whole one.
 _FINEST_PIVOT = 1e-5
-_SAMPLE_ROWS = 256
+_SAMPLE_ROWS = 128
 # So many distinct values of a sample lie that close together only in a tight cluster.
 _RUN = 8
-# In usual distances from the median. A cluster beyond it is looked at however few its rows are.
-_FAR = 2**8
+# In interquartile ranges from the median. A cluster beyond that is looked for among many more rows.
+_FAR, _MANY_ROWS = 2**7, 2**13
 
 
-def _has_tight_run(values: np.ndarray, spread: np.ndarray) -> bool:
-    """Whether distinct values of some column crowd together. They are sorted and centred."""
-    is_new = np.diff(values, axis=0, prepend=-np.inf) > 0
-    columns, distinct = np.nonzero(is_new.T)[0], values.T[is_new.T]
-    first, last = slice(None, 1 - _RUN), slice(_RUN - 1, None)
-    reach = np.maximum(np.abs(distinct[first]), spread[columns[first]])
-    is_tight = distinct[last] - distinct[first] < _FINEST_SPREAD * reach
-    return bool(np.any(is_tight & (columns[first] == columns[last])))
+def _has_tight_run(ordered: np.ndarray, spread: np.ndarray) -> bool:
+    """Whether distinct values crowd together. Each column is a centred, sorted row here."""
+    gaps = np.diff(ordered)
+    finest = _FINEST_SPREAD * np.maximum(np.abs(ordered[:, 1:]), spread[:, None])
+    for column in np.flatnonzero(np.sum((gaps > 0) & (gaps < finest), axis=1) >= _RUN - 1):
+        values = np.unique(ordered[column])
+        first, last = values[: 1 - _RUN], values[_RUN - 1 :]
+        if np.any(last - first < _FINEST_SPREAD * np.maximum(np.abs(first), spread[column])):
+            return True
+    return False
 
 
-def _is_nearly_flat(values: np.ndarray) -> bool:
+def _is_nearly_flat(values: np.ndarray, spread: np.ndarray) -> bool:
     """Whether a column is nearly linear in the others, as a rounded price is in a quantity."""
     values = values[~np.isnan(values).any(axis=1)]
     if not 1 < values.shape[1] <= len(values) // 2:
         return False
-    design = np.c_[np.ones(len(values)), values]
+    design = np.c_[np.ones(len(values)), values / np.where(spread > 0, spread, 1)]
     # Scaling rows keeps every linear relation, and stops an outlier from faking one.
     design /= np.abs(design).max(axis=1, keepdims=True)
     pivots, squares = np.diagonal(np.linalg.qr(design, "r")) ** 2, np.sum(design**2, axis=0)
@@ -58,26 +60,31 @@ def rows_need_float64(X: sources.Rows, weights: np.ndarray, has_correlations: bo
     """
     if frames.device_dtype() == np.float64:
         return False
-    rows = np.arange(0, len(X), -(-len(X) // _SAMPLE_ROWS))
-    if weights.min() == 0:
+    # Only a few rows of a table on a device visit the host.
+    most = _SAMPLE_ROWS if isinstance(X, jax.Array) else _MANY_ROWS
+    rows = np.arange(0, len(X), -(-len(X) // most))
+    if not weights[rows].all():
         rows = np.flatnonzero(weights)
-        rows = rows[:: -(-len(rows) // _SAMPLE_ROWS)]
-    some = devices.to_host(sources.take(X, rows)).astype(np.float64)
-    origin, spread = frames.middle(some)
-    if _has_tight_run(np.sort(some - origin, axis=0), spread):
+        rows = rows[:: -(-len(rows) // most)]
+    many = X if isinstance(X, np.ndarray) and len(rows) == len(X) else sources.take(X, rows)
+    many = np.asarray(devices.to_host(many))
+    some = many[:: -(-len(many) // _SAMPLE_ROWS)]
+    # NaN is sorted last.
+    ordered, counts = np.sort(np.array(some.T, np.float64, order="C")), np.sum(some == some, axis=0)
+    low, origin, high = ordered[np.arange(X.shape[1]), counts * np.c_[1:4] // 4]
+    spread = high - low
+    if _has_tight_run(ordered - origin[:, None], spread):
         return True
-    if has_correlations and _is_nearly_flat((some - origin) / np.where(spread > 0, spread, 1)):
+    if has_correlations and _is_nearly_flat(
+        many[:: -(-len(many) // (4 * _SAMPLE_ROWS))] - origin, spread
+    ):
         return True
-    if isinstance(X, jax.Array):
-        return False
     reach = np.where(spread > 0, _FAR * spread, np.inf)
-    low, high, far = origin - reach, origin + reach, some[:0]
-    for at, piece in sources.pieces(X):
-        # Extremes over all columns at once are many times quicker than those of each.
-        if len(far) < _SAMPLE_ROWS and not low.max() <= piece.min() <= piece.max() <= high.min():
-            is_far = ((piece < low) | (piece > high)).any(axis=1) & (weights[at] > 0)
-            far = np.concatenate([far, piece[is_far][:_SAMPLE_ROWS]])
-    return len(far) >= _RUN and _has_tight_run(np.sort(far - origin, axis=0), spread)
+    # The extremes of all columns at once are many times quicker than a look at each cell.
+    if (origin - reach).max() <= many.min() <= many.max() <= (origin + reach).min():
+        return False
+    far = many[(np.abs(many - origin) > reach).any(axis=1)] - origin
+    return _has_tight_run(np.sort(far.T), spread)
 
 
 @frames.remembered

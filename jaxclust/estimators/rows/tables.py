@@ -60,7 +60,11 @@ def _typical(X: Any, present: np.ndarray | None) -> tuple[np.ndarray, np.ndarray
     """Each column's median and usual distance from it, from a few rows where those tell enough."""
     rows = np.arange(len(X)) if present is None else present
     some = devices.to_host(X[rows[:: -(-len(rows) // _MEDIAN_ROWS)]]).astype(np.float64)
-    origin, spread = frames.middle(some)
+    columns, counts = np.arange(X.shape[1]), np.sum(~np.isnan(some), axis=0)
+    origin = np.sort(some, axis=0)[counts // 2, columns]
+    distances = np.sort(np.abs(some - origin), axis=0)
+    middles = (np.sum(distances == 0, axis=0) + counts - 1) // 2
+    spread = distances[middles, columns]
     if len(doubtful := np.flatnonzero(~(spread > 0))):
         cells, xp = X[:, doubtful][rows], X.__array_namespace__()
         is_gap = xp.isnan(cells)
@@ -71,7 +75,7 @@ def _typical(X: Any, present: np.ndarray | None) -> tuple[np.ndarray, np.ndarray
         if np.isinf(low).any():
             column = doubtful[np.argmax(low)]
             raise ValueError(f"Column {column} of X has no value: it is NaN in every row.")
-        origin[doubtful] = np.where(np.isnan(origin[doubtful]), low, origin[doubtful])
+        origin[doubtful] = np.where(counts[doubtful] > 0, origin[doubtful], low)
         spread[doubtful] = high - low
     return origin, spread
 
