@@ -1,5 +1,6 @@
 """The benchmarks' options and fixtures. Each test times one contender on one case."""
 
+import os
 import time
 from pathlib import Path
 
@@ -30,6 +31,12 @@ def pytest_generate_tests(metafunc):
             catalogue = tables.catalogue(folder)
             cases = [pytest.param(one, id=one.name) for one in catalogue if mark.args[0](one)]
         metafunc.parametrize("table", cases)
+
+
+@pytest.fixture(autouse=True)
+def no_stored_programs(monkeypatch, tmp_path):
+    """A first call compiles, whatever an earlier run has left in the user's cache."""
+    monkeypatch.setenv("XDG_CACHE_HOME", os.fspath(tmp_path))
 
 
 @pytest.fixture

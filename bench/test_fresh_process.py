@@ -9,17 +9,23 @@ from bench import fresh
 from bench.peers import scikit
 from bench.report import US
 from bench.tables import blobs
-from jaxclust import GAKREM, DirectedSegmentation, datasets
+from jaxclust import GAKREM, DirectedSegmentation, GaussianMixture, KMeans, datasets
 
-FAITHFUL_MAX_K = 12
+MAX_K, FIRST_EVER = 12, f"{US}, nothing stored"
+TABLES = {
+    "faithful": (datasets.load_faithful(), 2),
+    "600 x 3": (blobs(600, 3, 4)[0].astype(float), 4),
+}
 
 
-def fit_faithful(who):
-    X = datasets.load_faithful()
-    if who == US:
-        return {"k": GAKREM(random_state=0).fit(X).n_components_}
+def fit_small(name, table, who):
+    X, k = TABLES[table]
+    if who.startswith(US):
+        models = {"GAKREM": GAKREM(), "GaussianMixture": GaussianMixture(k), "KMeans": KMeans(k)}
+        models[name].set_params(random_state=0).fit(X)
+        return
     with threadpool_limits(1 if "one thread" in who else None):
-        return {"k": scikit.sweep(X, FAITHFUL_MAX_K).n_components}
+        scikit.sweep(X, MAX_K)
 
 
 def fit_a_million():
@@ -38,13 +44,21 @@ def imported():
     """Unpickling this function makes a worker import everything above."""
 
 
-@pytest.mark.parametrize("who", [US, "sklearn_10", "sklearn_10, one thread"])
-def test_first_fit(measure, who):
+@pytest.mark.parametrize(
+    ("name", "who"),
+    [(name, who) for name in ("GAKREM", "GaussianMixture", "KMeans") for who in (US, FIRST_EVER)]
+    + [("GAKREM", "sklearn_10"), ("GAKREM", "sklearn_10, one thread")],
+)
+@pytest.mark.parametrize("table", TABLES)
+def test_first_fit(measure, table, name, who):
+    if who == US:
+        with fresh.process() as earlier:
+            earlier.submit(fit_small, name, table, who).result()
     with fresh.process() as worker:
         worker.submit(imported).result()
-        job = "First fit in a new process"
+        job, case = "First fit in a new process", f"{name}, {table}"
         measure(
-            job, "faithful", who, lambda: worker.submit(fit_faithful, who).result(), dict, rounds=1
+            job, case, who, lambda: worker.submit(fit_small, name, table, who).result(), rounds=1
         )
 
 

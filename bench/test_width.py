@@ -139,9 +139,8 @@ PROCESSES = {
 
 
 @pytest.mark.parametrize(("case", "who"), PROCESSES)
-def test_whole_process(measure, tmp_path, case, who):
-    settings = os.environ | {"XDG_CACHE_HOME": str(tmp_path)}
-    settings |= {"OMP_NUM_THREADS": "1"} if "one thread" in who else {}
+def test_whole_process(measure, case, who):
+    settings = os.environ | ({"OMP_NUM_THREADS": "1"} if "one thread" in who else {})
     command = [sys.executable, *PROCESSES[case, who]]
     run = functools.partial(subprocess.check_output, command, env=settings)
     measure("A whole process", case, who, run, rounds=3, compiles=True)

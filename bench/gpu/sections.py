@@ -11,6 +11,7 @@ from bench.gpu import peers
 from bench.tables import blobs
 from jaxclust import directed, gakrem, kmeans, mixture
 from jaxclust.core import tiling
+from jaxclust.core.backend import Backend
 
 N_STEPS, N_CLASSES = 5, 4
 
@@ -117,7 +118,7 @@ def check_against_the_cpu(work):
 def sweep_tiles(work):
     table("Tile sizes", "MB", "EM, s", "Tables, s")
     for factor in work.sizes.tile_factors:
-        size = int(factor * tiling.default_tile_bytes())
+        size = int(factor * Backend.of(None).tile_bytes)
         row(size / 2**20, *(timed(job(tile_bytes=size))[2] for job in (work.em, work.tables)))
 
 
@@ -148,7 +149,7 @@ def race_peers(work):
 def run(sizes):
     """Print every section, and return the names of the checks that failed."""
     work = Work(sizes)
-    print(f"\n{sizes}, {N_STEPS} steps, default tile {tiling.default_tile_bytes() / 2**20:g} MB")
+    print(f"\n{sizes}, {N_STEPS} steps, default tile {Backend.of(None).tile_bytes / 2**20:g} MB")
     failures = list(check_against_the_cpu(work))
     race_peers(work)
     sweep_tiles(work)

@@ -6,7 +6,6 @@ import os
 import sys
 import warnings
 from collections.abc import Sequence
-from pathlib import Path
 
 from jaxclust.cli.options import make_parser
 
@@ -15,7 +14,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command, and return its exit status."""
     options = make_parser().parse_args(arguments)
     if "jax" not in sys.modules:
-        _keep_programs()
         # Importing and tracing make millions of objects, and hardly any garbage.
         gc.set_threshold(200_000)
     try:
@@ -37,18 +35,3 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 def _complain(kind: str, message: object) -> None:
     print(f"jaxclust: {kind}: {' '.join(str(message).splitlines()[:2])}", file=sys.stderr)
-
-
-def _keep_programs() -> None:
-    """Keep compiled programs between runs. They are code, so only the user may write there."""
-    # XLA logs a false alarm about the processor for each program that it loads.
-    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-    try:
-        folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "jaxclust")
-        folder.mkdir(0o700, parents=True, exist_ok=True)
-        found = folder.stat()
-    except (OSError, RuntimeError):
-        return
-    if sys.platform == "win32" or (found.st_uid == os.getuid() and not found.st_mode & 0o022):
-        os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(folder))
-        os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")

@@ -1,7 +1,6 @@
 """``jaxclust cluster``."""
 
 import math
-import re
 import warnings
 from argparse import Namespace
 from typing import Any
@@ -10,34 +9,49 @@ import numpy as np
 
 import jaxclust
 from jaxclust.cli import columns, results, sheet
-from jaxclust.mixture.models import NAMES
+from jaxclust.core import inputs
+from jaxclust.data import sources
+from jaxclust.data.dataset import Dataset
+from jaxclust.gakrem import driver
+from jaxclust.mixture.covariance.models import NAMES
 
 _RUNNERS_UP = 3
 
 
 def run(options: Namespace) -> None:
-    """Cluster a file with GAKREM."""
+    """Cluster a file with GAKREM. Only a model's file and a plot wait for scikit-learn's import."""
     results.check_targets(options)
     table = sheet.read(options)
     numbers = columns.numeric(table, options, allow_gaps=True)
     types = options.covariance_type
-    model = jaxclust.GAKREM(
-        options.min_components,
+    least = inputs.check_count("min_components", options.min_components)
+    search = driver.Options(
+        least,
         options.max_components,
         types.split(",") if "," in types else types,
         options.criterion,
         options.seed,
         max_time=options.max_time,
     )
-    with warnings.catch_warnings(record=True) as doubts:
-        model.fit(numbers.X)
-    for doubt in doubts:
-        # The estimator knows the columns only by their positions.
-        named = re.sub(
-            r"(?<=column )\d+", lambda j: repr(numbers.names[int(j[0])]), str(doubt.message)
-        )
-        warnings.warn(named, doubt.category, stacklevel=1)
-    results.store(options, model, table, numbers)
+    data = Dataset(
+        numbers.X, sources.validate_weights(None, len(numbers.X), least, "min_components")
+    )
+    sources.has_gaps(data.X)
+    fit, predictions, doubts = driver.fit(np.random.RandomState(options.seed), data, search)
+    for doubt in filter(
+        None, [*doubts, predictions.note_on_unobserved(data.shares, numbers.names)]
+    ):
+        warnings.warn(doubt, stacklevel=1)
+    if options.output:
+        added = {
+            "cluster": fit["labels_"],
+            "probability": predictions.responsibilities().max(axis=1),
+        }
+        results.write_rows(options.output, table, numbers, added)
+    if options.model or options.plot:
+        model = jaxclust.GAKREM(**search._asdict())
+        model.__dict__.update(fit, n_features_in_=len(numbers.names))
+        results.write_model(options.model, model, numbers)
     if options.plot:
         results.write_plot(
             options.plot,
@@ -45,20 +59,16 @@ def run(options: Namespace) -> None:
             lambda ax: jaxclust.plot.scores(model, ax=ax),
         )
     fields = {
-        "n_components": model.n_components_,
-        "covariance_type": model.covariance_type_,
+        "n_components": fit["n_components_"],
+        "covariance_type": fit["covariance_type_"],
         "criterion": options.criterion,
-        "score": model.criterion_,
-        "log_likelihood": model.log_likelihood_,
-        "converged": model.converged_,
-        "sizes": np.bincount(model.labels_, minlength=model.n_components_),
-        "weights": model.weights_,
-        "means": model.means_,
-        "covariances": model.covariances_,
-        "scores": model.scores_,
-    }
+        "score": fit["criterion_"],
+        "log_likelihood": fit["log_likelihood_"],
+        "converged": fit["converged_"],
+        "sizes": np.bincount(fit["labels_"], minlength=fit["n_components_"]),
+    } | {name: fit[f"{name}_"] for name in ("weights", "means", "covariances", "scores")}
     results.print_summary(
-        options, table, numbers, fields, _describe(fields, numbers, model.labels_)
+        options, table, numbers, fields, _describe(fields, numbers, fit["labels_"])
     )
 
 

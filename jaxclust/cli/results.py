@@ -60,14 +60,12 @@ def of_rows(model: Any, X: np.ndarray) -> dict[str, np.ndarray]:
     return added
 
 
-def store(options: Namespace, model: Any, sheet: Sheet, numbers: Numbers) -> None:
-    """Write the rows and the model of a fit, if they were asked for."""
-    if options.output:
-        write_rows(options.output, sheet, numbers, of_rows(model, numbers.X))
-    if options.model:
+def write_model(target: Path | None, model: Any, numbers: Numbers) -> None:
+    """Store a model with its columns' names, if that was asked for."""
+    if target:
         named = copy.copy(model)
         named.feature_names_in_ = np.array(numbers.names, object)
-        named.save(options.model)
+        named.save(target)
 
 
 @contextlib.contextmanager

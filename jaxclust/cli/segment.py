@@ -30,7 +30,9 @@ def run(options: Namespace) -> None:
         n_trials=options.trials,
     ).fit(numbers.X, y)
     predicted = model.predict(numbers.X)
-    results.store(options, model, table, numbers)
+    if options.output:
+        results.write_rows(options.output, table, numbers, results.of_rows(model, numbers.X))
+    results.write_model(options.model, model, numbers)
     if options.plot:
         results.write_plot(
             options.plot,

@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any, cast
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -11,6 +12,29 @@ from jax import Array, lax
 _MOST_UNROLLED = 16
 _LONGEST_CHAIN = 128
 _TINY_MATRIX = 8
+
+
+def namespace(*trees: Any) -> Any:
+    """``jax.numpy`` if any leaf is a JAX array, and else NumPy.
+
+    Code that is written with it runs inside a program, and on the host in float64.
+    """
+    return jnp if any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(trees)) else np
+
+
+def device_dtype() -> np.dtype:
+    """float32, or float64 where it is enabled in JAX."""
+    return np.dtype(jax.dtypes.canonicalize_dtype(float))
+
+
+def lead(array: Any, like: Any) -> Any:
+    """``array`` with leading axes of length 1, so that it broadcasts against ``like``."""
+    return array.reshape((1,) * (like.ndim - array.ndim) + array.shape)
+
+
+def weigh(factors: Any, array: Any) -> Any:
+    """Multiply ``array`` by ``factors`` on its leading axes."""
+    return factors.reshape(factors.shape + (1,) * (array.ndim - factors.ndim)) * array
 
 
 def blank(shape: int | tuple[int, ...], dtype: Any = np.int32, value: float = 0) -> Array:
@@ -78,6 +102,7 @@ def first_least(arrays: Array | list[Array], longest_chain: int = _LONGEST_CHAIN
     return (jnp.sqrt(chain_least(parts, lambda at: np.float32(at**2))) + 0.5).astype(jnp.int32)
 
 
-def ratio(numerator: Array, denominator: Array) -> Array:
+def ratio(numerator: Any, denominator: Any) -> Any:
     """Divide by a count, or by 1 where it is 0. Adding a constant would bias tight variances."""
-    return numerator / jnp.where(denominator < jnp.finfo(denominator.dtype).tiny, 1, denominator)
+    is_zero = denominator < np.finfo(denominator.dtype).tiny
+    return numerator / namespace(denominator).where(is_zero, 1, denominator)

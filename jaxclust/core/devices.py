@@ -1,4 +1,4 @@
-"""What the machine offers, and how a mesh of devices shares a program.
+"""How a mesh of devices shares a program.
 
 An entry point makes its mesh JAX's ambient one while it is traced. The tiling driver reads it from
 there, so no method has to know about devices.
@@ -16,21 +16,6 @@ T = TypeVar("T")
 
 # Named so that a mesh which the caller has set for other work is never mistaken for ours.
 ROWS, CANDIDATES = "jaxclust_rows", "jaxclust_candidates"
-_USUAL_FREE_BYTES = 2**33
-
-
-def on_cpu() -> bool:
-    """Whether sizes should be chosen for a processor's cache rather than for an accelerator."""
-    chosen = jax.config.jax_default_device  # type: ignore[attr-defined]
-    return (getattr(chosen, "platform", chosen) or jax.default_backend()) == "cpu"
-
-
-def free_bytes() -> int:
-    """An accelerator's free memory, rounded down to a power of two so that few sizes compile."""
-    stats = jax.local_devices()[0].memory_stats() or {"bytes_limit": _USUAL_FREE_BYTES}
-    # Hosts have to compile the same program, whatever each has in use.
-    in_use = stats.get("bytes_in_use", 0) if jax.process_count() == 1 else 0
-    return 1 << max(stats["bytes_limit"] - in_use, 1).bit_length() - 1
 
 
 def as_mesh(mesh: Any) -> Mesh:

@@ -10,7 +10,7 @@ from jax import Array
 from jaxtyping import Float, Int
 
 from jaxclust.core.arrays import blank
-from jaxclust.core.tiling import take
+from jaxclust.core.tiling import join, take
 
 
 class Population(NamedTuple):
@@ -54,8 +54,7 @@ def step(
         tolerance: The least fall in the best cost that counts as progress.
     """
     children = evaluate(vary(state.population))
-    everyone = jax.tree.map(lambda a, b: jnp.concatenate([a, b]), state.population, children)
-    survivors = select(everyone, len(state.population.costs))
+    survivors = select(join([state.population, children]), len(state.population.costs))
     improved = survivors.costs[0] < state.population.costs[0] - tolerance
     stalled = jnp.where(improved, 0, state.stalled + 1)
     return State(survivors, state.generation + 1, stalled), children
@@ -85,7 +84,26 @@ def pick_parents(population: Population, numbers: Array, pressure: float) -> Any
     return take(population.members, ranks % jnp.maximum(n_alive, 1))
 
 
+def check_mutation(mutation: Any) -> Any:
+    """Return a user's mutation, or None."""
+    if mutation is not None and not callable(mutation):
+        raise ValueError(f"mutation must be a function of (key, parent, rows), not {mutation!r}.")
+    return mutation
+
+
+def mutate(
+    mutation: Callable[[Array, Any, Array], Any], key: Array, parent: Any, rows: Array
+) -> Any:
+    """Call a user's mutation on one member, and check that the child is like it."""
+    leaves, structure = jax.tree.flatten(parent)
+    found = jax.tree.leaves(mutation(key, parent, rows))
+    if (shapes := [*map(np.shape, found)]) != (wanted := [*map(np.shape, leaves)]):
+        raise ValueError(f"mutation must return the parent's shapes {wanted}, not {shapes}.")
+    pairs = zip(found, leaves, strict=True)
+    return jax.tree.unflatten(structure, [jnp.asarray(new).astype(old.dtype) for new, old in pairs])
+
+
 def fingerprint(subsets: Int[Array, "P k"]) -> Int[Array, " P"]:
     """A number that subsets with the same rows share, and others almost never."""
     genes = (subsets + 1) * np.int32(-1640531535)
-    return jnp.sum(genes ^ (genes >> 15), axis=-1, dtype=jnp.int32)
+    return (genes ^ (genes >> 15)).sum(axis=-1, dtype=np.int32)

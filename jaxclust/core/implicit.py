@@ -14,7 +14,7 @@ _KRYLOV_VECTORS = 40
 _MOST_RESTARTS = 8
 
 
-def standing_for(formula: Callable[[Any, Any], T], value: T, inputs: Any, constants: Any) -> T:
+def with_jvp(formula: Callable[[Any, Any], T], value: T, inputs: Any, constants: Any) -> T:
     """``value``, with the derivative of ``formula(inputs, constants)`` in its inputs.
 
     The formula may close over no array, since it is traced only if a derivative is taken.

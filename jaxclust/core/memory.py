@@ -5,10 +5,6 @@ import os
 import sys
 from pathlib import Path
 
-import jax
-
-from jaxclust.core import devices
-
 _CONTAINER_CAPS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 _SURELY_FITS = 2**27
 
@@ -30,12 +26,9 @@ def host_bytes() -> float:
     return min([_machine_bytes(), *(cap for cap in caps if cap != resource.RLIM_INFINITY)])
 
 
-def check(n_bytes: float, work: str, remedy: str, *, on_host: bool = False) -> None:
-    """Refuse ``work`` if it needs more than the device has, or with ``on_host``, the machine."""
-    if n_bytes < _SURELY_FITS:
-        return
-    stats = None if on_host or devices.on_cpu() else jax.local_devices()[0].memory_stats()
-    if n_bytes > (limit := stats["bytes_limit"] if stats else host_bytes()):
+def check(n_bytes: float, work: str, remedy: str, device_bytes: int | None = None) -> None:
+    """Refuse ``work`` if it needs more than the device has, or without one, the machine."""
+    if n_bytes >= _SURELY_FITS and n_bytes > (limit := device_bytes or host_bytes()):
         raise ValueError(
             f"{work} would take about {n_bytes / 1e9:,.1f} GB, and there are "
             f"{limit / 1e9:,.1f} GB. {remedy}"

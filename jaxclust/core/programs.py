@@ -1,41 +1,75 @@
-"""``jit`` for the package's entry points: on a mesh, under ``vmap``, and in great numbers.
+"""``jit`` for the package's entry points: on a mesh, under ``vmap``, and kept between processes.
 
 XLA maps each CPU kernel into memory on its own, and one search has hundreds of kernels. Linux
 limits a process's mappings, and JAX crashes at that limit. So before it is near, our programs are
 dropped, to be compiled again when they are needed.
 """
 
+import contextlib
 import functools
+import gc
 import inspect
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar
 
 import jax
 import numpy as np
 from jax import lax
+from jax.extend.core import get_opaque_trace_state
 from jax.sharding import Mesh
 
-from jaxclust.core import devices
+from jaxclust.core import cache, devices
+from jaxclust.core.backend import Backend
 
 T = TypeVar("T")
 
 _MAPPINGS, _LIMIT = Path("/proc/self/maps"), Path("/proc/sys/vm/max_map_count")
 _MOST_USED = 0.75
-_ROW_ARRAYS = ("X", "y", "weights", "observed")
-_programs: list[Any] = []
+# The arguments that have a row for each of the table's, and those fields of a ``table``.
+_ROW_ARRAYS = ("X", "y", "values", "weights", "observed")
+# JAX's settings that change what a function is traced to.
+_SETTINGS = ("jax_enable_x64", "jax_threefry_partitionable", "jax_default_matmul_precision")
+# With these, JAX looks at each call itself.
+_DEBUGGING = ("jax_disable_jit", "jax_debug_nans", "jax_debug_infs")
+# In JAX 0.10, the older CPU emitters compile a third sooner, and their code is as fast.
+_CPU_OPTIONS = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else None
+_programs: list["Program"] = []
+
+with jax.core.eval_context():
+    _UNTRACED = get_opaque_trace_state()
+
+
+def forget() -> None:
+    """Drop all our programs from memory."""
+    for program in _programs:
+        program.clear()
 
 
 def _make_room() -> None:
-    if _LIMIT.exists() and _MAPPINGS.read_bytes().count(b"\n") > _MOST_USED * int(
-        _LIMIT.read_text()
-    ):
-        for program in _programs:
-            program.clear_cache()
+    if _LIMIT.exists():
+        n_mappings = _MAPPINGS.read_bytes().count(b"\n")
+        if n_mappings > _MOST_USED * int(_LIMIT.read_text()):
+            forget()
+
+
+@contextlib.contextmanager
+def _without_collections() -> Iterator[None]:
+    """A trace makes so many objects that looking for garbage among them takes a third of it."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _place(name: str, value: Any, mesh: Mesh) -> Any:
     """Put an argument on the mesh, unless it is there already as an earlier program left it."""
+    if name == "table":
+        return value._make(_place(field, getattr(value, field), mesh) for field in value._fields)
     has_rows = name in _ROW_ARRAYS and value is not None and len(value) % mesh.size == 0
     target = devices.layout(mesh, has_rows)
 
@@ -50,59 +84,103 @@ def _place(name: str, value: Any, mesh: Mesh) -> Any:
     return jax.tree.map(place, value)
 
 
-def compiled(*static_names: str, **options: Any) -> Callable[[Callable[..., T]], Callable[..., T]]:
-    """``jax.jit`` with these static arguments.
+def _only_device(leaves: list[Any]) -> tuple[Any, bool] | None:
+    """The device of a plain call, and whether an argument is committed to it.
 
-    Each call may name a ``mesh`` to run on. The default is the one that its ``X`` lies on.
+    It is None under a transformation, or on several devices.
     """
+    config: Any = jax.config
+    if get_opaque_trace_state() != _UNTRACED or any([getattr(config, name) for name in _DEBUGGING]):
+        return None
+    places = {leaf.sharding for leaf in leaves if isinstance(leaf, jax.Array) and leaf.committed}
+    is_plain = all(isinstance(place, jax.sharding.SingleDeviceSharding) for place in places)
+    if len(places) > 1 or not is_plain or not jax.sharding.get_abstract_mesh().empty:
+        return None
+    if places:
+        return next(iter(places.pop().device_set)), True
+    if isinstance(default := config.jax_default_device, jax.Device):
+        return default, False
+    return jax.local_devices(backend=default)[0], False
 
-    def decorate(function: Callable[..., T]) -> Callable[..., T]:
-        names = list(inspect.signature(function).parameters)
 
-        def traced(mesh: Mesh | None, **arguments: Any) -> Any:
+class Program(Generic[T]):
+    """A compiled function. Each call may name a ``mesh``; the default is the one that X lies on."""
+
+    def __init__(self, function: Callable[..., T], static_names: tuple[str, ...]) -> None:
+        functools.update_wrapper(self, function)
+        self._names, self._static_names = list(inspect.signature(function).parameters), static_names
+        self._executables: dict[tuple, Any] = {}
+        self._lock = threading.Lock()
+
+        def traced(mesh: Mesh | None, static: tuple, arrays: dict[str, Any]) -> T:
             _make_room()
-            static = {name: arguments.pop(name) for name in static_names}
-            return devices.trace_for(mesh, lambda arrays: function(**arrays, **static), arguments)
+            options = dict(zip(static_names, static, strict=True))
+            return devices.trace_for(mesh, lambda own: function(**own, **options), arrays)
 
         traced.__name__ = function.__name__
-        program = jax.jit(traced, static_argnums=0, static_argnames=static_names, **options)
-        _programs.append(program)
+        self._jitted: Any = jax.jit(traced, static_argnums=(0, 1))
+        _programs.append(self)
 
-        @functools.wraps(function)
-        def run(*values: Any, mesh: Any = None, **arguments: Any) -> T:
-            arguments.update(zip(names, values, strict=False))
-            mesh = devices.mesh_of(arguments.get("X")) if mesh is None else mesh
-            if mesh is not None:
-                mesh = devices.as_mesh(mesh)
-                for name in arguments.keys() - static_names:
-                    arguments[name] = _place(name, arguments[name], mesh)
-            return program(mesh, **arguments)
+    def clear(self) -> None:
+        """Drop all that was compiled or loaded."""
+        self._jitted.clear_cache()
+        self._executables = {}
 
-        return run
+    def _executable(self, key: tuple, arrays: dict[str, Any]) -> Any:
+        static, structure, types, (device, is_committed), settings = key
 
-    return decorate
+        def build() -> Any:
+            with _without_collections():
+                lowered = self._jitted.lower(None, static, arrays)
+            return lowered.compile(_CPU_OPTIONS if device.platform == "cpu" else None)
+
+        with self._lock:
+            if (found := self._executables.get(key)) is None:
+                _make_room()
+                shapes = [(str(one.dtype), one.shape, one.weak_type) for one in types]
+                name = (self.__module__, self._jitted.__name__)
+                signature = (name, static, structure, shapes, is_committed, settings)
+                is_ours = self.__module__.startswith("jaxclust.")
+                found = cache.fetch(signature, device, build) if is_ours else build()
+                self._executables[key] = found
+            return found
+
+    def __call__(self, *values: Any, mesh: Any = None, **arrays: Any) -> T:
+        arrays.update(zip(self._names, values, strict=False))
+        static = tuple([arrays.pop(name) for name in self._static_names])
+        if (mesh := devices.mesh_of(arrays.get("X")) if mesh is None else mesh) is not None:
+            mesh = devices.as_mesh(mesh)
+            placed = {name: _place(name, value, mesh) for name, value in arrays.items()}
+            return self._jitted(mesh, static, placed)
+        leaves, structure = jax.tree.flatten(arrays)
+        if (device := _only_device(leaves)) is None:
+            return self._jitted(None, static, arrays)
+        settings = tuple([getattr(jax.config, name) for name in _SETTINGS])
+        key = (static, structure, tuple(map(jax.typeof, leaves)), device, settings)
+        return (self._executables.get(key) or self._executable(key, arrays))(arrays)
 
 
-def run_search(search: Callable[..., T], *arrays: Any) -> T:
-    """Call a search, which carries no gradient.
+def compiled(*static_names: str) -> Callable[[Callable[..., T]], Program[T]]:
+    """``jax.jit`` with these static arguments, for a function at the top of a module."""
+    return lambda function: Program(function, static_names)
 
-    Under ``vmap`` a CPU takes the batch one by one. Side by side, every search would run both arms
-    of each branch, and as many steps as the slowest.
-    """
-    if devices.on_cpu():
+
+def run_search(backend: Backend, search: Callable[..., T], *arrays: Any) -> T:
+    """Call a search, which carries no gradient, as the backend wants it under ``vmap``."""
+    if not backend.batches:
         search = jax.custom_batching.sequential_vmap(search)
     return search(*lax.stop_gradient(arrays))
 
 
-def searching(*static_names: str) -> Callable[[Callable[..., T]], Callable[..., T]]:
-    """``compiled``, for an entry point that is all search."""
+def searching(*static_names: str) -> Callable[[Callable[..., T]], Program[T]]:
+    """``compiled``, for an entry point that is all search, and has the argument ``backend``."""
 
-    def decorate(function: Callable[..., T]) -> Callable[..., T]:
+    def decorate(function: Callable[..., T]) -> Program[T]:
         @functools.wraps(function)
-        def search(**arguments: Any) -> T:
-            static = {name: arguments.pop(name) for name in static_names}
-            return run_search(lambda arrays: function(**arrays, **static), arguments)
+        def search(**arrays: Any) -> T:
+            static = {name: arrays.pop(name) for name in static_names}
+            return run_search(arrays["backend"], lambda own: function(**own, **static), arrays)
 
-        return compiled(*static_names)(search)
+        return Program(search, static_names)
 
     return decorate

@@ -4,17 +4,35 @@ Each ``jax.random`` call compiles a generator of its own. A search therefore dra
 uniform numbers for each generation, and everything else slices it.
 """
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.typing import DTypeLike
 from jaxtyping import Float, Int
 
 from jaxclust.core import devices
-from jaxclust.core.arrays import ratio
+from jaxclust.core.arrays import namespace, ratio
 from jaxclust.core.tiling import pad
 
 _GROUP = 16
+
+
+def make_key(generator: np.random.RandomState, mesh: Any = None) -> Array:
+    """A JAX key from NumPy's generator. The hosts of a mesh all take the first one's."""
+    bits = generator.randint(2**32, size=2, dtype=np.uint32)
+    if mesh is not None and mesh.is_multi_process:
+        from jax.experimental import multihost_utils
+
+        bits = multihost_utils.broadcast_one_to_all(bits)
+    return as_key(bits)
+
+
+def as_key(bits: Any) -> Array:
+    """The key that two 32-bit numbers stand for."""
+    return jax.random.wrap_key_data(bits, impl="threefry2x32")
 
 
 def uniform(key: Array, shape: tuple[int, ...], dtype: DTypeLike) -> Array:
@@ -83,3 +101,11 @@ def spread_rows(weights: Float[Array, " rows"], numbers: Float[Array, " n"]) -> 
     """A stratified sample: one row from each of ``n`` equal shares of the total weight."""
     n = len(numbers)
     return weighted_rows(weights, (jnp.arange(n, dtype=numbers.dtype) + numbers) / n)
+
+
+def evenly_spread_rows(weights: Any, n: int) -> Any:
+    """The rows in the middles of ``n`` equal shares of the total weight."""
+    if namespace(weights) is jnp:
+        return spread_rows(weights, jnp.full(n, 0.5, weights.dtype))
+    ends = np.cumsum(weights, dtype=np.float64)
+    return np.searchsorted(ends, (np.arange(n) + 0.5) / n * ends[-1])

@@ -5,14 +5,17 @@ axis of every operation. Padding rows are all zeros, which makes their weight ze
 device takes its own run of the tiles, or of the candidates.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from jaxclust.core import devices
+from jaxclust.core.arrays import namespace
+from jaxclust.core.backend import Backend
 from jaxclust.core.devices import CANDIDATES, ROWS
 
 T = TypeVar("T")
@@ -23,24 +26,28 @@ _ROW_MULTIPLE = 16
 _MOST_PLAIN_SUMS = 256
 
 
-class Rows(NamedTuple):
+class Tiles(NamedTuple):
     """A table cut into tiles.
 
     Attributes:
-        tiles: Arrays of shape ``[tiles, ..., tile_rows]``.
+        arrays: Each of the shape ``[tiles, ..., tile_rows]``.
+        backend: The device that they were cut for.
         n_used: How many leading tiles a pass visits, or None for all of them. It is traced, so one
             compiled program serves a whole size bucket and spends nothing on the padding.
         turn: For tiles that are stored with their rows first, puts one tile's rows last.
     """
 
-    tiles: Any
+    arrays: Any
+    backend: Backend
     n_used: Array | None = None
     turn: Callable[[Any], Any] | None = None
 
     def untiled(self) -> Any:
         """The arrays as ``[rows, ...]`` again, padding included."""
         tiles = (
-            self.tiles if self.turn else jax.tree.map(lambda a: jnp.moveaxis(a, -1, 1), self.tiles)
+            self.arrays
+            if self.turn
+            else jax.tree.map(lambda a: jnp.moveaxis(a, -1, 1), self.arrays)
         )
         return jax.tree.map(lambda a: a.reshape(-1, *a.shape[2:]), tiles)
 
@@ -53,41 +60,40 @@ class Rows(NamedTuple):
 class Plan(NamedTuple):
     """How many rows and how many candidates are in memory at once."""
 
+    backend: Backend
     tile_rows: int
-    block: int
-
-
-def default_tile_bytes() -> int:
-    """What one tile's main arrays should take: a CPU's cache, or a share of the free memory."""
-    return 2**21 if devices.on_cpu() else min(max(devices.free_bytes() // 32, 2**22), 2**30)
+    block: int = 1
 
 
 def plan(
+    backend: Backend,
     n_rows: int,
     n_candidates: int,
     per_candidate: int,
     shared: int = 0,
     *,
-    tile_bytes: int | None = None,
+    size_factor: int = 1,
     min_tiles: int = 1,
 ) -> Plan:
-    """Choose the tile and the block, so that one tile's main arrays take about ``tile_bytes``.
+    """Choose the tile and the block, so that one tile's main arrays fit the backend's budget.
+
+    A tile never shrinks below ``MIN_TILE_ROWS`` rows of one candidate.
 
     Args:
+        backend: The device.
         n_rows: Rows in the table.
         n_candidates: Candidates to score.
         per_candidate: Numbers held for each row and candidate.
         shared: Numbers held for each row, whatever the candidate.
-        tile_bytes: The bound. A tile never shrinks below ``MIN_TILE_ROWS`` rows of one candidate.
+        size_factor: As in ``Backend.tile_budget``.
         min_tiles: Cut at least this many tiles, so that padded ones can be skipped.
     """
-    good_rows = 2048 if devices.on_cpu() else 2**16
     n_rows = -(-n_rows // devices.n_sharing(ROWS))
-    numbers = (tile_bytes or default_tile_bytes()) // 4
+    numbers = backend.tile_budget(size_factor) // 4
     most_rows = max(n_rows // min_tiles, min(n_rows, MIN_TILE_ROWS))
-    block = even_share(n_candidates, numbers // (min(most_rows, good_rows) * per_candidate))
+    block = even_share(n_candidates, numbers // (min(most_rows, backend.tile_rows) * per_candidate))
     rows = min(most_rows, max(numbers // max(block * per_candidate, shared), MIN_TILE_ROWS))
-    return Plan(round_up(even_share(n_rows, rows), _ROW_MULTIPLE), block)
+    return Plan(backend, round_up(even_share(n_rows, rows), _ROW_MULTIPLE), block)
 
 
 def round_up(value: int, multiple: int) -> int:
@@ -120,7 +126,7 @@ def _join(array: Array, length: int) -> Array:
     return array.reshape(-1, *array.shape[2:])[:length]
 
 
-def tile(arrays: Any, tile_rows: int, n_rows: Array | None = None, *, lazily: bool = False) -> Rows:
+def tile(arrays: Any, plan: Plan, n_rows: Array | None = None, *, lazily: bool = False) -> Tiles:
     """Cut arrays of shape ``[rows, ...]`` into tiles. Passes stop once ``n_rows`` are covered.
 
     ``lazily`` leaves the rows first in memory, which is free for passes that are all products.
@@ -129,32 +135,36 @@ def tile(arrays: Any, tile_rows: int, n_rows: Array | None = None, *, lazily: bo
     def turn(stored: Any, axis: int = 0) -> Any:
         return jax.tree.map(lambda a: jnp.moveaxis(a, axis, -1), stored)
 
+    backend, tile_rows, _ = plan
     tiles = _split(pad(arrays, tile_rows * devices.n_sharing(ROWS)), tile_rows)
     n_tiles = None if n_rows is None else -(-n_rows // tile_rows)
-    return Rows(tiles, n_tiles, turn) if lazily else Rows(turn(tiles, 1), n_tiles)
+    if lazily:
+        return Tiles(tiles, backend, n_tiles, turn)
+    return Tiles(turn(tiles, 1), backend, n_tiles)
 
 
-def n_used(weights: Array) -> Array:
+def n_used(weights: Any) -> Any:
     """The rows up to the last that has weight. A pass can skip the rest."""
-    return jnp.max(jnp.where(weights > 0, jnp.arange(1, len(weights) + 1, dtype=jnp.int32), 1))
+    xp = namespace(weights)
+    return xp.max(xp.where(weights > 0, xp.arange(1, len(weights) + 1, dtype=np.int32), 1))
 
 
-def fold(statistics: Callable[[Any], T], rows: Rows) -> T:
+def fold(statistics: Callable[[Any], T], rows: Tiles) -> T:
     """Sum ``statistics(tile)`` over the tiles. A gradient recomputes them, tile by tile."""
-    n_tiles = _length(rows.tiles)
+    n_tiles = _length(rows.arrays)
     if (n_devices := devices.n_sharing(ROWS)) > 1:
         n_own = n_tiles // n_devices
 
         def of_device(tiles: Any, position: Array) -> T:
             used = None if rows.n_used is None else (rows.n_used - position * n_own).clip(0, n_own)
-            return fold(statistics, Rows(tiles, used, rows.turn))
+            return fold(statistics, rows._replace(arrays=tiles, n_used=used))
 
-        return devices.summed(of_device, rows.tiles)
+        return devices.summed(of_device, rows.arrays)
     if n_tiles == 1:
-        return rows.seeing(statistics)(take(rows.tiles, 0))
+        return rows.seeing(statistics)(take(rows.arrays, 0))
     # The jit lets the shape query and the loop share one trace.
     of_tile = jax.jit(jax.checkpoint(rows.seeing(statistics), prevent_cse=False))
-    one_tile = jax.tree.map(lambda a: jax.ShapeDtypeStruct(a.shape[1:], a.dtype), rows.tiles)
+    one_tile = jax.tree.map(lambda a: jax.ShapeDtypeStruct(a.shape[1:], a.dtype), rows.arrays)
     zeros = jax.tree.map(lambda s: jnp.zeros(s.shape, s.dtype), of_tile.eval_shape(one_tile))
 
     def add(sums: tuple[T, T | None], tile: Any) -> tuple[T, T | None]:
@@ -169,19 +179,19 @@ def fold(statistics: Callable[[Any], T], rows: Rows) -> T:
     def at(index: Array) -> Any:
         return jax.tree.map(
             lambda a: lax.dynamic_index_in_dim(a, index, 0, False, allow_negative_indices=False),
-            rows.tiles,
+            rows.arrays,
         )
 
     first = (zeros, zeros if n_tiles > _MOST_PLAIN_SUMS else None)
     if rows.n_used is None:
-        return lax.scan(lambda sums, tile: (add(sums, tile), None), first, rows.tiles)[0][0]
+        return lax.scan(lambda sums, tile: (add(sums, tile), None), first, rows.arrays)[0][0]
     return lax.fori_loop(0, rows.n_used, lambda index, sums: add(sums, at(index)), first)[0]
 
 
-def map_rows(function: Callable[[Any], T], rows: Rows, n_rows: int) -> T:
+def map_rows(function: Callable[[Any], T], rows: Tiles, n_rows: int) -> T:
     """Apply a row-wise function to each tile, and return its results as ``[n_rows, ...]``."""
     of_tile = jax.checkpoint(rows.seeing(function), prevent_cse=False)
-    results = devices.share_batch(lambda tiles: lax.map(of_tile, tiles), rows.tiles, ROWS)
+    results = devices.share_batch(lambda tiles: lax.map(of_tile, tiles), rows.arrays, ROWS)
     return jax.tree.map(lambda a: _join(jnp.moveaxis(a, -1, 1), n_rows), results)
 
 
@@ -205,10 +215,29 @@ def take(batch: T, index: Any) -> T:
     return jax.tree.map(lambda a: a[index], batch)
 
 
-def choose(condition: Array, if_true: T, if_false: T | float) -> T:
+def put(batch: T, index: Any, part: T) -> T:
+    """A batch with other candidates at some distinct positions."""
+
+    def replace(whole: Any, some: Any) -> Any:
+        if isinstance(whole, jax.Array):
+            return whole.at[index].set(some, unique_indices=True)
+        whole = whole.copy()
+        whole[index] = some
+        return whole
+
+    return jax.tree.map(replace, batch, part)
+
+
+def join(batches: Sequence[T]) -> T:
+    """Batches, end to end."""
+    return jax.tree.map(lambda *parts: namespace(parts).concatenate(parts), *batches)
+
+
+def choose(condition: Any, if_true: T, if_false: T | float) -> T:
     """``where`` over pytrees, or an array and a number, with ``condition`` on the leading axes."""
+    xp = namespace(condition, if_true, if_false)
 
     def where(a: Array, b: Array) -> Array:
-        return jnp.where(jnp.expand_dims(condition, range(jnp.ndim(condition), a.ndim)), a, b)
+        return xp.where(xp.expand_dims(condition, tuple(range(np.ndim(condition), a.ndim))), a, b)
 
     return jax.tree.map(where, if_true, if_false)

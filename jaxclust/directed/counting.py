@@ -18,9 +18,10 @@ from jaxtyping import Bool, Float, Int
 
 from jaxclust.core import devices, distances, inputs, tiling
 from jaxclust.core.arrays import chain_least, first_least, product
-from jaxclust.core.frame import median
+from jaxclust.core.backend import Backend
 from jaxclust.core.programs import compiled
-from jaxclust.core.tiling import Rows
+from jaxclust.core.tiling import Tiles
+from jaxclust.data.standardizer import median
 
 _DEPTH = 15
 _PER_WORD = 8
@@ -40,14 +41,14 @@ class Lanes(NamedTuple):
         n_present: How many rows count.
     """
 
-    rows: Rows
+    rows: Tiles
     order: Int[Array, " rows"]
     n_present: Int[Array, ""]
 
 
-def block_size(n_candidates: int, k: int) -> int:
+def block_size(n_candidates: int, k: int, backend: Backend) -> int:
     """How many candidates go through a pass together."""
-    most = max(64, 2048 // max(k, 8)) if devices.on_cpu() else 2**13
+    most = max(backend.subset_block, 2048 // max(k, 8))
     return min(n_candidates, tiling.round_up(tiling.even_share(n_candidates, most), 16))
 
 
@@ -73,8 +74,7 @@ def arrange(
     weights: Array | None,
     n_classes: int,
     slots: tuple[int, int],
-    *,
-    tile_bytes: int | None = None,
+    backend: Backend,
     is_padded: bool = False,
 ) -> Lanes:
     """Sort rows into lanes, in tiles for ``[block, k]`` slots. Class -1 and weight 0 are left out.
@@ -85,14 +85,12 @@ def arrange(
     if (n_devices := devices.n_sharing(devices.ROWS)) > 1:
 
         def of_device(own: tuple) -> Any:
-            return arrange(
-                own[0], own[1], own[2], n_classes, slots, tile_bytes=tile_bytes
-            ).rows.tiles
+            return arrange(own[0], own[1], own[2], n_classes, slots, backend).rows.arrays
 
         # Each device sorts its own rows. Padding has class -1.
         X, raised, weights = tiling.pad((X, y + 1, weights), n_devices)
         tiles = devices.share_batch(of_device, (X, raised - 1, weights), devices.ROWS)
-        return Lanes(Rows(tiles), order, starts[-1])
+        return Lanes(Tiles(tiles, backend), order, starts[-1])
     widths = -(-jnp.diff(starts) // _DEPTH)
     ends = jnp.cumsum(widths)
 
@@ -106,7 +104,7 @@ def arrange(
 
     # The fused loop stores no distances, so far more lanes fit the cache.
     is_fused = slots[1] * X.shape[1] <= _MOST_FUSED and weights is None
-    budget = tile_bytes or (8 if is_fused else 2) * tiling.default_tile_bytes()
+    budget = backend.tile_budget(8 if is_fused else 2)
     per_lane = 4 * slots[0] * max(slots[1], _PER_WORD)
     most = min(max(budget // per_lane, 1), _MOST_LANES)
     if is_padded:
@@ -114,7 +112,9 @@ def arrange(
     tile_lanes = tiling.even_share(len(lane), most)
     arrays = (X[source], amounts, lane_class)
     return Lanes(
-        tiling.tile(arrays, tile_lanes, ends[-1] if is_padded else None), order, starts[-1]
+        tiling.tile(arrays, tiling.Plan(backend, tile_lanes), ends[-1] if is_padded else None),
+        order,
+        starts[-1],
     )
 
 
@@ -172,10 +172,10 @@ def _count_weighted(
 
 
 def count(
-    centroids: Float[Array, "block k d"], used: Bool[Array, "block k"], rows: Rows, n_classes: int
+    centroids: Float[Array, "block k d"], used: Bool[Array, "block k"], rows: Tiles, n_classes: int
 ) -> Array:
     """The tables of a block of candidates, as ``[classes, k, block]``."""
-    count_tile = _count_packed if rows.tiles[1].dtype == jnp.uint32 else _count_weighted
+    count_tile = _count_packed if rows.arrays[1].dtype == jnp.uint32 else _count_weighted
 
     def run(by_product: bool, used: Array) -> Array:
         points = jnp.moveaxis(
@@ -224,27 +224,26 @@ def tables(
     n_classes = inputs.check_count("n_classes", n_classes)
     y = inputs.as_classes(y, len(X), n_classes)
     candidates = inputs.as_row_indices("candidates", candidates, len(X))
-    return _tables(
-        X, y, candidates, inputs.as_weights(weights, X), n_classes, tile_bytes, mesh=mesh
-    )
+    weights, backend = inputs.as_weights(weights, X), Backend.of(X, tile_bytes, mesh)
+    return _tables(X, y, candidates, weights, backend, n_classes, mesh=mesh)
 
 
-@compiled("n_classes", "tile_bytes")
+@compiled("n_classes")
 def _tables(
     X: Array,
     y: Array,
     candidates: Array,
     weights: Array | None,
+    backend: Backend,
     n_classes: int,
-    tile_bytes: int | None,
 ) -> Array:
-    block, k = block_size(*candidates.shape), candidates.shape[1]
+    block = block_size(len(candidates), k := candidates.shape[1], backend)
     if X.shape[1] > distances.FEW_COLUMNS:
         # A median is a value of its column, so whole numbers stay whole.
         X = X - median(X, weights)[None]
     # A power of two changes no comparison, and keeps squares from overflowing or vanishing.
     X = jnp.ldexp(X, -jnp.frexp(jnp.max(jnp.abs(X), where=jnp.isfinite(X), initial=0))[1] + 30)
-    rows = arrange(X, y, weights, n_classes, (block, k), tile_bytes=tile_bytes).rows
+    rows = arrange(X, y, weights, n_classes, (block, k), backend).rows
     return tiling.map_blocks(
         lambda some: count(X[some], some >= 0, rows, n_classes).T, candidates, block
     )

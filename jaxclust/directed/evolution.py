@@ -1,5 +1,7 @@
 """The genetic search for centroids: subsets of rows that swap, gain and lose one at a time."""
 
+from collections.abc import Callable
+
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
@@ -9,19 +11,9 @@ from jaxclust.core import genetic, tiling
 from jaxclust.core.arrays import first_least, product
 from jaxclust.core.genetic import Population
 from jaxclust.core.sampling import below, uniform
-from jaxclust.directed import counting
-from jaxclust.directed.problem import Design, Labelled
+from jaxclust.directed import counting, tuning
+from jaxclust.directed.problem import Labelled, RegionsConfig
 
-N_FINALISTS = 4
-_SURVIVORS = 48
-_PER_SIZE = 8
-_SEEDINGS = 3
-_POOL_ROWS = 256
-_PRESSURE = 0.08
-# The shares of the children that insert and that delete, and of new centroids that are a donor's.
-_INSERT, _DELETE, _GIVEN = 0.15, 0.1, 0.2
-# The shortest move, as a share of the way to a random row.
-_SHORTEST = 0.15
 _N_DRAWS = 7
 
 
@@ -61,40 +53,54 @@ def _mutate(
     sizes = _sizes(parents)
     slots = below(place, sizes)
     old = _at(parents, slots)
-    inserts, deletes = (kind < _INSERT) & (sizes < most), (kind > 1 - _DELETE) & (sizes > least)
-    step = jnp.minimum(1.3 * _SHORTEST**reach, 1)[:, None]
+    inserts = (kind < tuning.INSERT_SHARE) & (sizes < most)
+    deletes = (kind > 1 - tuning.DELETE_SHARE) & (sizes > least)
+    step = jnp.minimum(1.3 * tuning.SHORTEST_MOVE**reach, 1)[:, None]
     targets = values[old] + step * (values[pool[below(heading, len(pool))]] - values[old])
     gifts = _at(donors, below(heading, _sizes(donors)))
-    is_given = (origin < _GIVEN) & jnp.all(parents != gifts[:, None], axis=1)
+    is_given = (origin < tuning.DONOR_SHARE) & jnp.all(parents != gifts[:, None], axis=1)
     new = jnp.where(is_given, gifts, _snap(targets, old, pool, values))
     new = jnp.where(deletes, _at(parents, sizes - 1), new)
     children = _put(parents, jnp.where(inserts, sizes, slots), new)
     return _put(children, jnp.where(deletes, sizes - 1, -1), jnp.full_like(new, -1))
 
 
+def _by_user(mutation: Callable, key: Array, parents: Array, table: Labelled) -> Int[Array, "n k"]:
+    """A user's mutation of each parent. A position that holds no row becomes an unused slot."""
+
+    def of_one(own: Array, parent: Array) -> Array:
+        return genetic.mutate(mutation, own, parent, table.values)
+
+    children = jax.vmap(of_one)(jax.random.split(key, len(parents)), parents)
+    is_row = (children >= 0) & (children < len(table.values)) & (table.classes[children] >= 0)
+    order = jnp.argsort(~is_row, stable=True)
+    return jnp.take_along_axis(jnp.where(is_row, children, -1), order, axis=1)
+
+
 def search(
-    key: Array, table: Labelled, max_generations: Array, patience: Array, design: Design
+    key: Array, table: Labelled, max_generations: Array, patience: Array, config: RegionsConfig
 ) -> Int[Array, "finalists k"]:
     """Evolve subsets of the table's rows, and return the best few as indices into it."""
-    k, size, least = design.max_regions, design.population_size, design.min_regions
-    block = counting.block_size(size, k)
-    lanes = table.lanes(block, design)
-    most, n_pool = jnp.minimum(k, lanes.n_present), min(_POOL_ROWS, len(table.values))
+    k, size, least = config.max_regions, config.population_size, config.min_regions
+    block = counting.block_size(size, k, table.backend)
+    lanes = table.lanes(block, config)
+    most, n_pool = jnp.minimum(k, lanes.n_present), min(tuning.POOL_ROWS, len(table.values))
 
     def evaluate(subsets: Array) -> Population:
         def costs(some: Array) -> Array:
-            tables = counting.count(table.values[some], some >= 0, lanes.rows, design.n_classes)
-            return design.costs(table.rescaled(tables.T))
+            tables = counting.count(table.values[some], some >= 0, lanes.rows, config.n_classes)
+            return config.costs(table.rescaled(tables.T))
 
-        # Every size keeps a few survivors, since the best size is often not the early leader's.
-        niches = _sizes(subsets) * _PER_SIZE + genetic.fingerprint(subsets) % _PER_SIZE
+        niches = (
+            _sizes(subsets) * tuning.SURVIVORS_PER_SIZE
+            + genetic.fingerprint(subsets) % tuning.SURVIVORS_PER_SIZE
+        )
         return Population(subsets, tiling.map_blocks(costs, subsets, block), niches)
 
     def generation(state: genetic.State) -> genetic.State:
         n_numbers = max(1 + k, _N_DRAWS) * size + n_pool
-        numbers = uniform(
-            jax.random.fold_in(key, state.generation), (n_numbers,), table.values.dtype
-        )
+        own_key = jax.random.fold_in(key, state.generation)
+        numbers = uniform(own_key, (n_numbers,), table.values.dtype)
         shares = (jnp.arange(n_pool, dtype=numbers.dtype) + numbers[:n_pool]) / n_pool
         pool = lanes.order[below(shares, lanes.n_present)]
         numbers = numbers[n_pool:].reshape(-1, size)
@@ -103,10 +109,13 @@ def search(
             sizes = least + below(numbers[0], most - least + 1)
             fresh = lanes.order[below(numbers[1 : 1 + k].T, lanes.n_present)]
             fresh = jnp.where(jnp.arange(k)[None] < sizes[:, None], fresh, -1)
-            parents = genetic.pick_parents(population, numbers[0], _PRESSURE)
-            donors = genetic.pick_parents(population, numbers[1], _PRESSURE / 4)
-            children = _mutate(parents, donors, numbers[2:], pool, table.values, least, most)
-            is_seeding = (state.generation < _SEEDINGS) | jnp.isinf(population.costs[0])
+            parents = genetic.pick_parents(population, numbers[0], tuning.PRESSURE)
+            donors = genetic.pick_parents(population, numbers[1], tuning.PRESSURE / 4)
+            if config.mutation is None:
+                children = _mutate(parents, donors, numbers[2:], pool, table.values, least, most)
+            else:
+                children = _by_user(config.mutation, own_key, parents, table)
+            is_seeding = (state.generation < tuning.N_SEEDINGS) | jnp.isinf(population.costs[0])
             return jnp.where(is_seeding, fresh, children)
 
         return genetic.step(state, vary, evaluate)[0]
@@ -114,5 +123,5 @@ def search(
     def goes_on(state: genetic.State) -> Array:
         return (state.generation < max_generations) & (state.stalled < patience)
 
-    first = genetic.init(jnp.full((_SURVIVORS, k), -1, jnp.int32), table.values.dtype)
-    return lax.while_loop(goes_on, generation, first).population.members[:N_FINALISTS]
+    first = genetic.init(jnp.full((tuning.N_SURVIVORS, k), -1, jnp.int32), table.values.dtype)
+    return lax.while_loop(goes_on, generation, first).population.members[: tuning.N_FINALISTS]

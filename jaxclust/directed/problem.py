@@ -1,36 +1,52 @@
 """What a search for centroids is given, and how it judges a candidate."""
 
 import dataclasses
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Float, Int
 
-from jaxclust.core.arrays import product, ratio
-from jaxclust.core.frame import median
+from jaxclust import disparity as disparities
+from jaxclust.core import genetic, inputs, tiling
+from jaxclust.core.arrays import ratio
+from jaxclust.core.backend import Backend
 from jaxclust.core.sampling import spread_rows, uniform
+from jaxclust.data.standardizer import Standardizer
+from jaxclust.data.tables import Tile
 from jaxclust.directed import counting
-from jaxclust.disparity import Disparity
 from jaxclust.kmeans import lloyd
 
+MAX_REGIONS = 256
 # Scores this close, relative to their size, are equal but for rounding.
 _ROUNDING = 1e-6
 
 
 @dataclasses.dataclass(frozen=True)
-class Design:
+class RegionsConfig:
     """The choices that a search is compiled for. ``is_padded`` is as in ``counting.arrange``."""
 
     method: str
     n_classes: int
     min_regions: int
     max_regions: int
-    disparity: Disparity
-    population_size: int
-    refine: bool
+    disparity: disparities.Disparity
     is_padded: bool
-    tile_bytes: int | None
+    population_size: int = 1
+    mutation: Callable | None = None
+    refine: bool = False
+
+    @classmethod
+    def checked(
+        cls, method: str, n_classes: int, least: Any, most: Any, disparity: Any, **options: Any
+    ) -> "RegionsConfig":
+        """From a user's options."""
+        least = inputs.check_count("min_regions", least, 2)
+        if (most := inputs.check_count("max_regions", most, least)) > MAX_REGIONS:
+            raise ValueError(f"max_regions may be at most {MAX_REGIONS}, not {most}.")
+        genetic.check_mutation(options.get("mutation"))
+        return cls(method, n_classes, least, most, disparities.resolve(disparity), **options)
 
     def costs(self, tables: Float[Array, "batch k classes"]) -> Float[Array, " batch"]:
         """Lower is better. Of equal scores the fewer regions win, and too few regions never do."""
@@ -61,6 +77,7 @@ class Labelled(NamedTuple):
     weights: Float[Array, " rows"] | None
     class_scale: Float[Array, " classes"] | None
     source: Int[Array, " rows"]
+    backend: Backend
 
     @property
     def amounts(self) -> Float[Array, " rows"]:
@@ -68,14 +85,14 @@ class Labelled(NamedTuple):
         is_present = (self.classes >= 0).astype(self.values.dtype)
         return is_present if self.weights is None else is_present * self.weights
 
-    def lanes(self, block: int, design: Design) -> counting.Lanes:
+    def lanes(self, block: int, config: RegionsConfig) -> counting.Lanes:
         """The rows, ready for counting blocks of this many candidates."""
         return counting.arrange(
             *self[:3],
-            design.n_classes,
-            (block, design.max_regions),
-            tile_bytes=design.tile_bytes,
-            is_padded=design.is_padded and self.class_scale is None,
+            config.n_classes,
+            (block, config.max_regions),
+            self.backend,
+            is_padded=config.is_padded and self.class_scale is None,
         )
 
     def rescaled(self, tables: Array) -> Float[Array, "batch k classes"]:
@@ -85,22 +102,15 @@ class Labelled(NamedTuple):
 
 
 def standardise(
-    X: Array, y: Array, weights: Array | None, n_classes: int
-) -> tuple[Labelled, Array, Array]:
-    """Centre the rows and divide by each column's standard deviation. Also returns those two."""
+    X: Array, y: Array, weights: Array | None, n_classes: int, backend: Backend
+) -> tuple[Labelled, Standardizer]:
+    """Centre the rows, and divide by each column's standard deviation."""
     is_present = counting.present_rows(y, weights, n_classes)
     source = jnp.arange(len(X), dtype=jnp.int32)
-    table = Labelled(X, jnp.where(is_present, y, -1), weights, None, source)
-    shares = table.amounts / jnp.sum(table.amounts)
-    origin = median(X, shares)
-    centred = jnp.where(is_present[:, None], X - origin[None], 0)
-    largest = jnp.max(jnp.abs(centred), axis=0)
-    reduced = ratio(centred, largest[None])
-    deviations = reduced - product("t,td->d", shares, reduced)[None]
-    scale = largest * jnp.sqrt(product("t,td->d", shares, deviations**2))
-    # An infinite scale takes a constant column out of every distance, for new rows too.
-    scale = jnp.where(scale == 0, jnp.inf, scale)
-    return table._replace(values=centred / scale[None]), origin, scale
+    table = Labelled(X, jnp.where(is_present, y, -1), weights, None, source, backend)
+    standardizer = Standardizer.by_deviation(X, table.amounts)
+    values = tiling.choose(is_present, standardizer.transform(X), 0)
+    return table._replace(values=values), standardizer
 
 
 def sample(key: Array, table: Labelled, size: int, n_classes: int) -> Labelled:
@@ -109,12 +119,14 @@ def sample(key: Array, table: Labelled, size: int, n_classes: int) -> Labelled:
         return table
 
     def class_totals(classes: Array, amounts: Array) -> Array:
-        return lloyd.sum_by_label(classes[None], amounts[None], amounts, n_classes)[0, :, 0]
+        return lloyd.sum_by_label(
+            classes[None], Tile(amounts[None], amounts), n_classes, table.backend
+        )[0, :, 0]
 
     totals = class_totals(table.classes, table.amounts)
-    appeal = 1 / jnp.sum(totals) + ratio(jnp.sign(totals), totals * n_classes)
+    importance = 1 / jnp.sum(totals) + ratio(jnp.sign(totals), totals * n_classes)
     numbers = uniform(key, (size,), totals.dtype)
-    chosen = spread_rows(table.amounts * appeal[table.classes], numbers)
+    chosen = spread_rows(table.amounts * importance[table.classes], numbers)
     classes = table.classes[chosen]
     class_scale = ratio(totals, jnp.maximum(class_totals(classes, jnp.ones_like(numbers)), 1))
-    return Labelled(table.values[chosen], classes, None, class_scale, chosen)
+    return Labelled(table.values[chosen], classes, None, class_scale, chosen, table.backend)

@@ -15,8 +15,9 @@ from jaxtyping import Bool, Float
 
 from jaxclust.core import distances, inputs, tiling
 from jaxclust.core.arrays import first_least, product
+from jaxclust.core.backend import Backend
 from jaxclust.core.programs import compiled
-from jaxclust.core.tiling import Rows
+from jaxclust.core.tiling import Tiles
 from jaxclust.kmeans.lloyd import memberships
 
 MEMBERSHIP_CAP = 10.0
@@ -35,49 +36,49 @@ class Regions(NamedTuple):
         squares = distances.squared(points, x[:, None, None], 1 / self.scale)
         return jnp.where(self.used.T[..., None], squares, jnp.inf)
 
-    def plan(self, n_rows: int, shared: int = 0, **options: Any) -> tiling.Plan:
+    def plan(self, backend: Backend, n_rows: int, shared: int = 0, **options: Any) -> tiling.Plan:
         """Tiles that hold the whole batch."""
-        return tiling.plan(n_rows, 1, self.used.size, shared, **options)
+        return tiling.plan(backend, n_rows, 1, self.used.size, shared, **options)
 
 
 def _tabulate(
-    share_out: Callable[[Array], Array], rows: Rows, n_classes: int, as_integers: bool = False
+    memberships_of: Callable[[Array], Array], rows: Tiles, n_classes: int, as_integers: bool = False
 ) -> Float[Array, "batch k classes"]:
-    """Sum each class's shares ``[k, batch, rows]``, over tiles of values, classes and weights."""
+    """Sum memberships ``[k, batch, rows]`` by class, over tiles of values, classes and weights."""
 
     def statistics(tile: tuple[Array, Array, Array]) -> Array:
         x, classes, weights = tile
         amounts = jax.nn.one_hot(classes, n_classes, dtype=x.dtype, axis=0) * weights[None]
-        sums = product("kbt,ct->kbc", share_out(x), amounts)
+        sums = product("kbt,ct->kbc", memberships_of(x), amounts)
         return sums.astype(jnp.int32) if as_integers else sums
 
     return jnp.swapaxes(tiling.fold(statistics, rows), 0, 1)
 
 
-def hard_tables(regions: Regions, rows: Rows, n_classes: int, as_integers: bool) -> Array:
+def hard_tables(regions: Regions, rows: Tiles, n_classes: int, as_integers: bool) -> Array:
     """The contingency tables ``[batch, k, classes]``."""
 
-    def share_out(x: Array) -> Array:
+    def memberships_of(x: Array) -> Array:
         return memberships(
             first_least(regions.squares(x)), jnp.ones_like(x[0]), regions.used.shape[1]
         )
 
-    return _tabulate(share_out, rows, n_classes, as_integers)
+    return _tabulate(memberships_of, rows, n_classes, as_integers)
 
 
 def soft_tables(
-    regions: Regions, temperatures: Float[Array, " batch"], rows: Rows, n_classes: int
+    regions: Regions, temperatures: Float[Array, " batch"], rows: Tiles, n_classes: int
 ) -> Array:
-    """Tables in which a row's shares are ``softmax(-distance² / temperature)``."""
+    """Tables in which a row's memberships are ``softmax(-distance² / temperature)``."""
     points = tiling.choose(regions.used, regions.centroids, 0) / regions.scale[None, None]
     sharpness = 1 / temperatures[:, None]
     slopes = 2 * sharpness[..., None] * points / regions.scale[None, None]
     offsets = jnp.where(regions.used, -sharpness * jnp.sum(points**2, axis=-1), -jnp.inf)
 
-    def share_out(x: Array) -> Array:
+    def memberships_of(x: Array) -> Array:
         return jax.nn.softmax(product("bkd,dt->kbt", slopes, x) + offsets.T[..., None], axis=0)
 
-    return _tabulate(share_out, rows, n_classes)
+    return _tabulate(memberships_of, rows, n_classes)
 
 
 def soft_table(
@@ -106,7 +107,14 @@ def soft_table(
     centroids = as_centroids(centroids, X)
     weights = inputs.as_weights(weights, X)
     return _soft_table(
-        X, y, centroids, jnp.asarray(temperature, X.dtype), weights, n_classes, mesh=mesh
+        X,
+        y,
+        centroids,
+        jnp.asarray(temperature, X.dtype),
+        weights,
+        Backend.of(X, mesh=mesh),
+        n_classes,
+        mesh=mesh,
     )
 
 
@@ -122,24 +130,30 @@ def as_centroids(centroids: Any, X: Array) -> Float[Array, "k d"]:
 
 @compiled("n_classes")
 def _soft_table(
-    X: Array, y: Array, centroids: Array, temperature: Array, weights: Array | None, n_classes: int
+    X: Array,
+    y: Array,
+    centroids: Array,
+    temperature: Array,
+    weights: Array | None,
+    backend: Backend,
+    n_classes: int,
 ) -> Array:
     used = ~jnp.any(jnp.isnan(centroids), axis=1)
     origin = jax.lax.stop_gradient(centroids[jnp.argmax(used)])[None]
     regions = Regions((centroids - origin)[None], used[None], jnp.ones_like(origin[0]))
     amounts = jnp.ones_like(X[:, 0]) if weights is None else weights
-    rows = tiling.tile((X - origin, y, amounts), regions.plan(len(X), n_classes).tile_rows)
+    rows = tiling.tile((X - origin, y, amounts), regions.plan(backend, len(X), n_classes))
     return soft_tables(regions, temperature[None], rows, n_classes)[0]
 
 
-def locate(regions: Regions, X: Array) -> tuple[Array, Array]:
+def locate(regions: Regions, X: Array, backend: Backend) -> tuple[Array, Array]:
     """Each row's region and its capped ``log2(d2 / d1)``, for a batch of one."""
 
     def of_tile(x: Array) -> tuple[Array, Array]:
         region, nearest, second = (a[0] for a in distances.two_nearest(regions.squares(x)))
         return region, membership(nearest, second)
 
-    return tiling.map_rows(of_tile, tiling.tile(X, regions.plan(len(X)).tile_rows), len(X))
+    return tiling.map_rows(of_tile, tiling.tile(X, regions.plan(backend, len(X))), len(X))
 
 
 def membership(nearest: Array, second: Array) -> Array:

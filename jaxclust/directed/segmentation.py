@@ -1,5 +1,6 @@
 """Every search behind one function, and what it reports."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -10,17 +11,14 @@ from jaxtyping import Float, Int
 
 from jaxclust import disparity as disparities
 from jaxclust import gakrem, kmeans
-from jaxclust.core import devices, inputs, tiling
+from jaxclust.core import inputs, tiling
+from jaxclust.core.backend import Backend
 from jaxclust.core.programs import searching
-from jaxclust.directed import evolution, problem, refinement, regions, subsets
-from jaxclust.directed.problem import Design, Labelled
+from jaxclust.data.standardizer import Standardizer
+from jaxclust.directed import evolution, problem, refinement, regions, subsets, tuning
+from jaxclust.directed.problem import Labelled, RegionsConfig
 
 METHODS = ("genetic", "random", "exhaustive", "kmeans", "gakrem")
-MAX_REGIONS = 256
-MAX_GENERATIONS = 16
-PATIENCE = 8
-_SAMPLE_ROWS = 4096
-_SAMPLE_ROWS_PER_CLASS = 64
 
 
 class Segmentation(NamedTuple):
@@ -63,8 +61,9 @@ def search(
     refine: bool = False,
     n_trials: int = 1000,
     population_size: int | None = None,
-    max_generations: int = MAX_GENERATIONS,
-    patience: int = PATIENCE,
+    max_generations: int = tuning.MAX_GENERATIONS,
+    patience: int = tuning.PATIENCE,
+    mutation: Callable | None = None,
     is_padded: bool = False,
     tile_bytes: int | None = None,
     mesh: Mesh | None = None,
@@ -94,45 +93,48 @@ def search(
         >>> int(result.n_regions), sorted(result.table[:2].tolist())
         (2, [[0, 3], [3, 0]])
     """
-    least = inputs.check_count("min_regions", min_regions, 2)
-    most = inputs.check_count("max_regions", max_regions, least)
-    if most > MAX_REGIONS:
-        raise ValueError(f"max_regions may be at most {MAX_REGIONS}, not {most}.")
-    X = inputs.as_table(X, least, "min_regions")
+    X = inputs.as_table(X, inputs.check_count("min_regions", min_regions, 2), "min_regions")
+    backend = Backend.of(X, tile_bytes, mesh)
     n_classes = inputs.check_count("n_classes", n_classes, 2)
     y = inputs.as_classes(y, len(X), n_classes)
     given = None if isinstance(search, str) else regions.as_centroids(search, X)
-    if population_size is None:
-        population_size = 256 if devices.on_cpu() else 4096
-    design = Design(
+    size = backend.subset_population if population_size is None else population_size
+    config = RegionsConfig.checked(
         inputs.check_choice("search", search, METHODS) if given is None else "given",
         n_classes,
-        least,
-        most,
-        disparities.resolve(disparity),
-        inputs.check_count("population_size", population_size),
-        bool(refine),
-        is_padded,
-        tile_bytes,
+        min_regions,
+        max_regions,
+        disparity,
+        is_padded=is_padded,
+        population_size=inputs.check_count("population_size", size),
+        mutation=mutation,
+        refine=bool(refine),
     )
     counts = {"n_trials": n_trials, "max_generations": max_generations, "patience": patience}
     effort = _Effort(*(inputs.as_count(name, value) for name, value in counts.items()))
-    return _search(key, X, y, inputs.as_weights(weights, X), given, effort, design, mesh=mesh)
-
-
-def _undirected(key: Array, table: Labelled, design: Design) -> tuple[Array, Array]:
-    """Standardised cluster centres, and which of them are used."""
-    least, most = design.min_regions, min(design.max_regions, len(table.values))
-    if design.method == "kmeans":
-        fit = kmeans.fit(key, table.values, range(least, most + 1), weights=table.amounts)
-        return fit.centers, jnp.arange(most) < fit.n_clusters
-    found = gakrem.fit(
-        key, table.values, min_components=least, max_components=most, weights=table.amounts
+    return _search(
+        key, X, y, inputs.as_weights(weights, X), given, effort, backend, config, mesh=mesh
     )
-    return found.mixture.means, found.mixture.weights > 0
 
 
-@searching("design")
+def undirected(
+    key: Array, table: Labelled, standardizer: Standardizer, config: RegionsConfig
+) -> Array:
+    """The centres of a clustering that ignores the classes, with NaN in unused slots."""
+    least, most = config.min_regions, min(config.max_regions, len(table.values))
+    if config.method == "kmeans":
+        centers = kmeans.fit(
+            key, table.values, range(least, most + 1), weights=table.amounts
+        ).centers
+    else:
+        found = gakrem.fit(
+            key, table.values, min_components=least, max_components=most, weights=table.amounts
+        ).mixture
+        centers = tiling.choose(found.weights > 0, found.means, jnp.nan)
+    return standardizer.inverse_transform(centers)
+
+
+@searching("config")
 def _search(
     key: Array,
     X: Array,
@@ -140,52 +142,46 @@ def _search(
     weights: Array | None,
     given: Array | None,
     effort: _Effort,
-    design: Design,
+    backend: Backend,
+    config: RegionsConfig,
 ) -> Segmentation:
-    table, origin, scale = problem.standardise(X, y, weights, design.n_classes)
-    sample_key, key = jax.random.split(key)
-    size = max(_SAMPLE_ROWS, _SAMPLE_ROWS_PER_CLASS * design.n_classes)
-    sample = problem.sample(sample_key, table, size, design.n_classes)
+    table, standardizer = problem.standardise(X, y, weights, config.n_classes, backend)
+    (sample_key, key), scale = jax.random.split(key), standardizer.scale
+    size = max(tuning.SAMPLE_ROWS, tuning.SAMPLE_ROWS_PER_CLASS * config.n_classes)
+    sample = problem.sample(sample_key, table, size, config.n_classes)
 
-    def to_users(points: Array) -> Array:
-        spread = jnp.where(jnp.isinf(scale), 0, scale)
-        return points * spread[None, None] + origin[None, None]
-
-    if design.method in ("genetic", "random", "exhaustive"):
-        if design.method == "genetic":
-            found = evolution.search(key, sample, effort.max_generations, effort.patience, design)
+    if config.method in ("genetic", "random", "exhaustive"):
+        if config.method == "genetic":
+            found = evolution.search(key, sample, effort.max_generations, effort.patience, config)
             indices = jnp.where(found >= 0, sample.source[found], -1)
-        elif design.method == "random":
-            indices = subsets.random(key, table, effort.n_trials, design)
+        elif config.method == "random":
+            indices = subsets.random(key, table, effort.n_trials, config)
         else:
-            indices = subsets.exhaustive(table, design)
+            indices = subsets.exhaustive(table, config)
         finalists = regions.Regions(X[indices], indices >= 0, scale)
     else:
-        if given is None:
-            centres, used = _undirected(key, table, design)
-            finalists = regions.Regions(to_users(centres[None]), used[None], scale)
-        else:
-            finalists = regions.Regions(given[None], ~jnp.isnan(given[None, :, 0]), scale)
+        centers = undirected(key, table, standardizer, config) if given is None else given
+        finalists = regions.Regions(centers[None], ~jnp.isnan(centers[None, :, 0]), scale)
         indices = jnp.full(finalists.used.shape, -1, jnp.int32)
 
-    plan = finalists.plan(len(X), design.n_classes, tile_bytes=design.tile_bytes, min_tiles=4)
+    plan = finalists.plan(backend, len(X), config.n_classes, min_tiles=4)
     present = jnp.where(table.classes[:, None] >= 0, X, 0)
-    n_used = tiling.n_used(table.amounts) if design.is_padded else None
-    rows = tiling.tile((present, table.classes, table.amounts), plan.tile_rows, n_used)
+    n_used = tiling.n_used(table.amounts) if config.is_padded else None
+    rows = tiling.tile((present, table.classes, table.amounts), plan, n_used)
 
     def judge(batch: regions.Regions, indices: Array) -> tuple[Array, Segmentation]:
         """The cost and the report of the best of a batch, on all rows."""
-        tables = regions.hard_tables(batch, rows, design.n_classes, weights is None)
-        costs = design.costs(tables.astype(X.dtype))
+        tables = regions.hard_tables(batch, rows, config.n_classes, weights is None)
+        costs = config.costs(tables.astype(X.dtype))
         best = jnp.argmin(costs)
-        return costs[best], _report(batch, tables, indices, best, costs[best], design)
+        return costs[best], _report(batch, tables, indices, best, costs[best], config)
 
     cost, result = judge(finalists, indices)
-    if not design.refine:
+    if not config.refine:
         return result
     used = jnp.arange(len(result.indices)) < result.n_regions
-    start = tiling.choose(used, (result.centroids - origin[None]) / scale[None], 0)
-    moved = to_users(refinement.refine(start, used, sample, design))
+    start = tiling.choose(used, standardizer.transform(result.centroids), 0)
+    moved = standardizer.inverse_transform(refinement.refine(start, used, sample, config))
     ascents = regions.Regions(moved, jnp.broadcast_to(used, moved.shape[:2]), scale)
     new_cost, refined = judge(ascents, jnp.full(moved.shape[:2], -1, jnp.int32))
     margin = 1e-6 * jnp.abs(cost)
@@ -194,12 +190,17 @@ def _search(
 
 
 def _report(
-    batch: regions.Regions, tables: Array, indices: Array, best: Array, cost: Array, design: Design
+    batch: regions.Regions,
+    tables: Array,
+    indices: Array,
+    best: Array,
+    cost: Array,
+    config: RegionsConfig,
 ) -> Segmentation:
     is_filled = jnp.sum(tables[best], axis=1) > 0
     order = jnp.argsort(~is_filled, stable=True)
     is_filled, table = is_filled[order], tables[best, order]
-    score = design.disparity(table[None].astype(batch.scale.dtype))[0]
+    score = config.disparity(table[None].astype(batch.scale.dtype))[0]
     return Segmentation(
         indices=jnp.where(is_filled, indices[best, order], -1),
         centroids=tiling.choose(is_filled, batch.centroids[best, order], jnp.nan),

@@ -12,7 +12,7 @@ from jaxtyping import Int
 
 from jaxclust.core import tiling
 from jaxclust.directed import counting
-from jaxclust.directed.problem import Design, Labelled
+from jaxclust.directed.problem import Labelled, RegionsConfig
 
 MAX_SUBSETS = 10**7
 _SIZES_AT_ONCE = 2**10
@@ -26,27 +26,27 @@ def _best(
     totals: Int[Array, " sizes"],
     table: Labelled,
     lanes: counting.Lanes,
-    design: Design,
+    config: RegionsConfig,
     n_best: int = 1,
 ) -> Int[Array, "best k"]:
     """Score ``totals`` candidates of each size, smallest first, and keep the best."""
-    k, ends = design.max_regions, jnp.cumsum(totals)
-    block = counting.block_size(MAX_SUBSETS, k)
-    widths = sorted({max(-(-k * quarters // 4), design.min_regions) for quarters in range(1, 5)})
+    k, ends = config.max_regions, jnp.cumsum(totals)
+    block = counting.block_size(MAX_SUBSETS, k, table.backend)
+    widths = sorted({max(-(-k * quarters // 4), config.min_regions) for quarters in range(1, 5)})
 
     def count(width: int, candidates: Array) -> Array:
         some = candidates[:, :width]
-        tables = counting.count(table.values[some], some >= 0, lanes.rows, design.n_classes)
+        tables = counting.count(table.values[some], some >= 0, lanes.rows, config.n_classes)
         return jnp.pad(tables, [(0, 0), (0, k - width), (0, 0)])
 
     def score(narrowest: Array, candidates: Array) -> Array:
         tables = lax.switch(narrowest, [functools.partial(count, w) for w in widths], candidates)
-        return design.costs(table.rescaled(tables.T))
+        return config.costs(table.rescaled(tables.T))
 
     def try_block(number: Array, best: tuple[Array, Array]) -> tuple[Array, Array]:
         index = number * block + jnp.arange(block, dtype=jnp.int32)
         group = jnp.sum(index[None] >= ends[:-1, None], axis=0, dtype=jnp.int32)
-        sizes = design.min_regions + group
+        sizes = config.min_regions + group
         candidates = propose(number, index - (ends - totals)[group], sizes)
         candidates = jnp.where(jnp.arange(k)[None] < sizes[:, None], candidates, -1)
         # A block's candidates are of about one size, so few slots are paid for in vain.
@@ -64,8 +64,8 @@ def _best(
     return lax.fori_loop(jnp.int32(0), -(-ends[-1] // block), try_block, nothing)[1]
 
 
-def _lanes(table: Labelled, design: Design) -> counting.Lanes:
-    return table.lanes(counting.block_size(MAX_SUBSETS, design.max_regions), design)
+def _lanes(table: Labelled, config: RegionsConfig) -> counting.Lanes:
+    return table.lanes(counting.block_size(MAX_SUBSETS, config.max_regions, table.backend), config)
 
 
 def _whole_numbers(key: Array, limits: Array) -> Array:
@@ -76,13 +76,13 @@ def _whole_numbers(key: Array, limits: Array) -> Array:
 
 
 def random(
-    key: Array, table: Labelled, n_trials: Array, design: Design, n_best: int = 1
+    key: Array, table: Labelled, n_trials: Array, config: RegionsConfig, n_best: int = 1
 ) -> Int[Array, "best k"]:
     """The best of independent trials, each a uniform size and then that many distinct rows."""
-    lanes, k = _lanes(table, design), design.max_regions
+    lanes, k = _lanes(table, config), config.max_regions
     size_key, row_key = jax.random.split(key)
-    n_sizes = jnp.minimum(k, lanes.n_present) - design.min_regions + 1
-    groups = jnp.arange(k - design.min_regions + 1, dtype=jnp.int32)
+    n_sizes = jnp.minimum(k, lanes.n_present) - config.min_regions + 1
+    groups = jnp.arange(k - config.min_regions + 1, dtype=jnp.int32)
 
     def tally(number: Array, totals: Array) -> Array:
         drawn = _whole_numbers(
@@ -106,7 +106,7 @@ def random(
         return lanes.order[lax.fori_loop(jnp.int32(1), jnp.int32(k), settle, drawn).T]
 
     totals = lax.fori_loop(0, -(-n_trials // _SIZES_AT_ONCE), tally, jnp.zeros_like(groups))
-    return _best(propose, totals, table, lanes, design, n_best)
+    return _best(propose, totals, table, lanes, config, n_best)
 
 
 def check_exhaustive(n_rows: int, least: int, most: int) -> list[int]:
@@ -121,10 +121,10 @@ def check_exhaustive(n_rows: int, least: int, most: int) -> list[int]:
     return totals
 
 
-def exhaustive(table: Labelled, design: Design) -> Int[Array, "1 k"]:
+def exhaustive(table: Labelled, config: RegionsConfig) -> Int[Array, "1 k"]:
     """The best of all subsets, each with its rows in the table's order."""
-    n_rows, k = len(table.values), design.max_regions
-    totals = check_exhaustive(n_rows, design.min_regions, k)
+    n_rows, k = len(table.values), config.max_regions
+    totals = check_exhaustive(n_rows, config.min_regions, k)
     binomials = np.ones((k + 1, n_rows), np.int64)
     for size in range(1, k + 1):
         binomials[size] = np.minimum(np.cumsum(binomials[size - 1]) - binomials[size - 1], 2**30)
@@ -139,4 +139,4 @@ def exhaustive(table: Labelled, design: Design) -> Int[Array, "1 k"]:
         places = (jnp.arange(k, dtype=jnp.int32), jnp.asarray(binomials[1:], jnp.int32))
         return lax.scan(digit, ranks, places, reverse=True)[1].T
 
-    return _best(propose, jnp.array(totals, jnp.int32), table, _lanes(table, design), design)
+    return _best(propose, jnp.array(totals, jnp.int32), table, _lanes(table, config), config)

@@ -6,8 +6,8 @@ import numpy as np
 from sklearn.base import ClassifierMixin
 from sklearn.metrics import accuracy_score
 
+from jaxclust.data import sources
 from jaxclust.estimators import labels
-from jaxclust.estimators.rows import sources
 
 
 class AccuracyMixin(ClassifierMixin):

@@ -16,8 +16,10 @@ from sklearn.utils.validation import check_is_fitted
 import jaxclust
 from jaxclust import storage
 from jaxclust.core import devices
-from jaxclust.estimators.label_types import CODECS
-from jaxclust.estimators.rows import precision, sources
+from jaxclust.data import precision, sources
+from jaxclust.data.dataset import Dataset
+from jaxclust.data.label_types import CODECS
+from jaxclust.estimators import validation
 
 STORED = ("GAKREM", "GaussianMixture", "KMeans", "DirectedSegmentation")
 # They belong to one run, and say nothing about the model.
@@ -53,17 +55,24 @@ class TableEstimator(BaseEstimator):
     def __getstate__(self) -> dict[str, Any]:
         return super().__getstate__() | {"mesh": None}
 
-    def _mesh_for(self, X: sources.Rows) -> Any:
+    def _mesh_for(self, X: sources.Source) -> Any:
         return devices.mesh_of(X) if self.mesh is None else devices.as_mesh(self.mesh)
+
+    def _dataset(
+        self, X: sources.Source, sample_weight: Any, least: int = 0, needed_for: str = ""
+    ) -> Dataset:
+        """Validated rows with their weights, of which at least ``least`` have to be above 0."""
+        weights = sources.validate_weights(sample_weight, len(X), least, needed_for)
+        return Dataset(X, weights, self._mesh_for(X), validation.working_bytes())
 
     def _needs_float64(self) -> bool:
         return vars(self).get("needs_float64_", False)
 
     def _precision_for(
-        self, X: sources.Rows, weights: np.ndarray, has_correlations: bool = False
+        self, data: Dataset, has_correlations: bool = False
     ) -> AbstractContextManager:
         """The precision in which to fit these rows. Predictions keep to it."""
-        self.needs_float64_ = precision.rows_need_float64(X, weights, has_correlations)
+        self.needs_float64_ = precision.rows_need_float64(data.X, data.weights, has_correlations)
         return precision.float64(self.needs_float64_)
 
     def _for_output(self, columns: Any) -> Any:

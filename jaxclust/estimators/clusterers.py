@@ -7,6 +7,7 @@ from sklearn.base import clone
 from sklearn.metrics import pairwise_distances_argmin
 from sklearn.utils.validation import has_fit_parameter
 
+from jaxclust.data.standardizer import Standardizer
 from jaxclust.kmeans import quality
 
 
@@ -19,14 +20,14 @@ def _settings(parameters: dict[str, Any], least: int, most: int) -> list[dict[st
 
 
 def centres(
-    clusterer: Any, X: np.ndarray, weights: np.ndarray, least: int, most: int, random_state: Any
+    clusterer: Any, least: int, most: int, random_state: Any, X: np.ndarray, weights: np.ndarray
 ) -> np.ndarray:
     """Cluster the standardised rows, and return the centres of the best k in the user's units."""
     if not hasattr(clusterer, "fit"):
         raise ValueError(f"search must be the name of a search, or a clusterer, not {clusterer!r}.")
-    mean = np.average(X, 0, weights)
-    scale = np.where(np.ptp(X, axis=0) > 0, np.average((X - mean) ** 2, 0, weights) ** 0.5, 1)
-    rows = (X - mean) / scale
+    # Some clusterers measure angles, so the origin is the mean, as StandardScaler has it.
+    standardizer = Standardizer.by_deviation(X, weights)._replace(origin=np.average(X, 0, weights))
+    rows = standardizer.transform(X)
     parameters = clusterer.get_params() if hasattr(clusterer, "get_params") else {}
     seed = {"random_state": random_state} if parameters.get("random_state", 0) is None else {}
     is_weighted = np.ptp(weights) > 0 and has_fit_parameter(clusterer, "sample_weight")
@@ -56,6 +57,5 @@ def centres(
         n_rows = max(weights.sum(), len(rows))
         return quality.calinski_harabasz(quality.Summary(unexplained, n_rows, len(points)))
 
-    return (
-        max(map(fit, _settings(parameters, least, min(most, len(X)))), key=measure) * scale + mean
-    )
+    fits = map(fit, _settings(parameters, least, min(most, len(X))))
+    return standardizer.inverse_transform(max(fits, key=measure))

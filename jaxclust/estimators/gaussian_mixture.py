@@ -11,13 +11,15 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
 from jaxclust import mixture
-from jaxclust.core import inputs, tiling
+from jaxclust.core import devices, inputs, tiling
 from jaxclust.core.status import Status
-from jaxclust.estimators import mixture_fitting, mixture_updates, shapes
+from jaxclust.data import precision, sources
+from jaxclust.estimators import shapes, validation
 from jaxclust.estimators.mixture_base import MixtureEstimator
-from jaxclust.estimators.rows import precision, sources, tables
-from jaxclust.mixture import held, models, restarts, starts
-from jaxclust.mixture.parameters import Mixture
+from jaxclust.mixture import driver, families, fixed, incremental, predictions, starts, tuning
+from jaxclust.mixture.covariance import models
+from jaxclust.mixture.families.base import Family
+from jaxclust.mixture.parameters import Mixture, to_users
 
 
 class GaussianMixture(MixtureEstimator):
@@ -68,10 +70,10 @@ class GaussianMixture(MixtureEstimator):
         n_components: int = 1,
         *,
         covariance_type: str = "full",
-        tol: float = restarts.TOL,
+        tol: float = tuning.TOL,
         reg_covar: float | str = "auto",
         max_iter: int = 1000,
-        n_init: int = restarts.N_INIT,
+        n_init: int = tuning.N_INIT,
         init_params: str = "kmeans",
         weights_init: Any = None,
         means_init: Any = None,
@@ -110,7 +112,7 @@ class GaussianMixture(MixtureEstimator):
         **options: Any,
     ) -> Self:
         """A mixture that is ready to use without a fit."""
-        name = models.check_name(covariance_type)
+        (name,) = families.of(covariance_type).names
         if np.ndim(means) != 2:
             raise ValueError(f"means must have the shape [k, d], not {np.shape(means)}.")
         k, d = np.shape(means)
@@ -143,7 +145,11 @@ class GaussianMixture(MixtureEstimator):
     @property
     def _name(self) -> str:
         """The fitted model. As in scikit-learn, its parameters may have been assigned by hand."""
-        return vars(self).get("covariance_type_") or models.check_name(self.covariance_type)
+        return vars(self).get("covariance_type_") or families.of(self.covariance_type).names[0]
+
+    @property
+    def _family(self) -> Family:
+        return families.of(self._name)
 
     def save(self, path: str | os.PathLike) -> None:
         """Write the fitted model atomically, as plain arrays and JSON, for ``jaxclust.load``."""
@@ -154,12 +160,12 @@ class GaussianMixture(MixtureEstimator):
         MixtureEstimator.save(whole, path)
 
     def _n_parameters(self) -> int:
-        (k, d), model = np.shape(self.means_), models.MODELS[self._name]
-        flags = held.check_fixed(self.fixed, self.mixture_, k, self._name)
+        (k, d), family = np.shape(self.means_), self._family
+        flags = fixed.check_fixed(self.fixed, self.mixture_, k, self._name)
         if flags is None:
-            return models.n_parameters(model, k, d)
+            return int(family.n_parameters(0, k, d))
         n_weights, n_means, n_covariances = (int(np.sum(~flag)) for flag in flags)
-        whole = models.n_parameters(model, n_covariances, d)
+        whole = int(family.n_parameters(0, n_covariances, d))
         in_covariances = whole - n_covariances * (d + 1) + 1 if n_covariances else 0
         return max(n_weights - 1, 0) + n_means * d + in_covariances
 
@@ -180,54 +186,52 @@ class GaussianMixture(MixtureEstimator):
             spreads = shapes.invert(shapes.check_spreads("precisions_init", spreads, name, k, d))
         return Mixture(weights, means, spreads)
 
-    def _ridge(self) -> float | None:
-        return (
-            None if self.reg_covar == "auto" else inputs.check_amount("reg_covar", self.reg_covar)
+    def _options(self) -> driver.Options:
+        """All but ``fixed``, which is checked against the start."""
+        is_auto = self.reg_covar == "auto"
+        inputs.check_count("verbose_interval", self.verbose_interval)
+        return driver.Options(
+            k=inputs.check_count("n_components", self.n_components),
+            family=families.of(self.covariance_type),
+            n_init=inputs.check_count("n_init", self.n_init),
+            seeding=inputs.check_choice("init_params", self.init_params, starts.SEEDINGS),
+            fixed=None,
+            reg_covar=None if is_auto else inputs.check_amount("reg_covar", self.reg_covar),
+            max_steps=inputs.as_limit("max_iter", inputs.check_count("max_iter", self.max_iter, 0)),
+            tol=inputs.check_amount("tol", self.tol),
         )
 
-    def _keep_fixed(self, parts: tuple[np.ndarray, ...], start: Mixture) -> None:
+    def _with_fixed(self, options: driver.Options, start: Mixture) -> driver.Options:
+        flags = fixed.check_fixed(self.fixed, start, options.k, self.covariance_type)
+        return options._replace(fixed=flags)
+
+    def _keep_fixed(self, parts: Any, start: Mixture, flags: Mixture | None) -> None:
         """Set the parameters, the fixed ones with all the digits that they were given with."""
-        flags = held.check_fixed(self.fixed, start, len(parts[0]), self.covariance_type)
         for part, given, flag in zip(parts, start, flags, strict=True) if flags else ():
             part[flag] = given[flag] if flag.any() else 0
         self._set(*parts)
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Fit ``X``, which is ``[rows, columns]`` with NaN in missing cells. ``y`` is unused."""
-        k = inputs.check_count("n_components", self.n_components)
-        name = models.check_name(self.covariance_type)
-        inputs.check_count("verbose_interval", self.verbose_interval)
-        options = {
-            "covariance_type": name,
-            "seeding": inputs.check_choice("init_params", self.init_params, starts.SEEDINGS),
-            "n_init": inputs.check_count("n_init", self.n_init),
-            "fixed": self.fixed,
-            "reg_covar": self._ridge(),
-            "max_steps": inputs.check_count("max_iter", self.max_iter, 0),
-            "tol": inputs.check_amount("tol", self.tol),
-        }
-        is_warm = self.warm_start and hasattr(self, "means_")
-        X = sources.for_fitting(self, X, reset=not is_warm, allow_gaps=True)
-        weights = sources.validate_weights(sample_weight, len(X), k, "n_components")
-        shapes.check_memory(name, k, X.shape[1])
-        start, mesh = self._start(k, X.shape[1], name, is_warm), self._mesh_for(X)
-        with self._precision_for(X, weights, not models.axis_aligned([name])):
-            key = tables.make_key(self.random_state, mesh)
-            if is_warm:
-                fitted = mixture_fitting.resume(key, X, weights, start, options, mesh)
-            else:
-                fitted = mixture_fitting.fit(key, X, weights, k, start, options, mesh)
-        parts, status, curve = fitted
+        options, is_warm = self._options(), self.warm_start and hasattr(self, "means_")
+        X, k = validation.for_fitting(self, X, reset=not is_warm, allow_gaps=True), options.k
+        data = self._dataset(X, sample_weight, k, "n_components")
+        shapes.check_memory(self.covariance_type, k, X.shape[1])
+        start = self._start(k, X.shape[1], self.covariance_type, is_warm)
+        options, solve = self._with_fixed(options, start), driver.resume if is_warm else driver.fit
+        with self._precision_for(data, options.family.has_correlations):
+            key = validation.make_key(self.random_state, data.mesh)
+            parts, status, curve = solve(key, data, start, options)
         if status == Status.NOT_FINITE:
             raise ValueError(
                 "The likelihood is not finite: the start, or some rows, are too far from the rest."
             )
-        self._keep_fixed(parts, start)
+        self._keep_fixed(parts, start, options.fixed)
         self.converged_, self.n_iter_ = status == Status.CONVERGED, len(curve) - 1
         self.lower_bound_, self.lower_bounds_ = curve[-1], curve[1:]
-        self.n_samples_seen_ = float(weights.sum())
-        self._report(status, sources.count_distinct(X, weights, k))
-        self._warn_of_unobserved(X, weights)
+        self.n_samples_seen_ = float(data.weights.sum())
+        self._report(status, sources.count_distinct(X, data.weights, k))
+        self._warn_of_unobserved(data)
         return self
 
     @precision.as_needed
@@ -241,16 +245,13 @@ class GaussianMixture(MixtureEstimator):
         if not self.__sklearn_is_fitted__():
             return self.fit(X, sample_weight=sample_weight)
         X = self._validated(X)
-        weights = sources.validate_weights(sample_weight, len(X))
-        start = self._start(self.n_components, X.shape[1], self.covariance_type, True)
-        flags = held.check_fixed(self.fixed, start, self.n_components, self.covariance_type)
-        n_seen = getattr(self, "n_samples_seen_", float(weights.sum()))
-        model = (self.covariance_type, self._ridge() or 0.0, flags)
-        parts, self.lower_bound_ = mixture_updates.update(
-            start, n_seen, X, weights, model, self._mesh_for(X)
-        )
-        self._keep_fixed(parts, start)
-        self.n_features_in_, self.n_samples_seen_ = X.shape[1], n_seen + float(weights.sum())
+        data, options = self._dataset(X, sample_weight), self._options()
+        start = self._start(options.k, X.shape[1], self.covariance_type, True)
+        options = self._with_fixed(options, start)
+        n_seen = getattr(self, "n_samples_seen_", float(data.weights.sum()))
+        parts, self.lower_bound_ = incremental.update(start, n_seen, data, options)
+        self._keep_fixed(parts, start, options.fixed)
+        self.n_features_in_, self.n_samples_seen_ = X.shape[1], n_seen + float(data.weights.sum())
         self.n_iter_ = getattr(self, "n_iter_", 0) + 1
         self.lower_bounds_ = getattr(self, "lower_bounds_", [])
         self.lower_bounds_.append(self.lower_bound_)
@@ -283,12 +284,12 @@ class GaussianMixture(MixtureEstimator):
 
     def _derived(self, part: Mixture, kept: Sequence[int]) -> Self:
         """A mixture over some columns, from standardised parameters."""
-        frame = tiling.take(self._standardised()[1], list(kept))
+        standardizer = tiling.take(predictions.standardised(*self.mixture_, 0)[1], list(kept))
         name = self._name
         if name not in models.ALIASES:
             name = "diag" if part.is_diagonal else "full"
         model = type(self)(len(part.weights), covariance_type=name, random_state=self.random_state)
-        model._set(*frame.to_users(part))
+        model._set(*to_users(devices.to_host(part), standardizer))
         model.n_features_in_ = len(kept)
         if hasattr(self, "feature_names_in_"):
             model.feature_names_in_ = self.feature_names_in_[list(kept)]
@@ -298,13 +299,15 @@ class GaussianMixture(MixtureEstimator):
     def marginal(self, columns: Sequence[int | str]) -> Self:
         """The mixture of these columns alone, which are given by position or by name."""
         kept = self._positions(columns)
-        return self._derived(mixture.marginal(self._standardised()[0], kept), kept)
+        return self._derived(
+            mixture.marginal(predictions.standardised(*self.mixture_, 0)[0], kept), kept
+        )
 
     @precision.as_needed
     def condition(self, known: Mapping[int | str, float]) -> Self:
         """The mixture of the other columns, given values for some, by position or by name."""
         columns = self._positions(list(known))
-        joint, (origin, scale) = self._standardised()
+        joint, (origin, scale) = predictions.standardised(*self.mixture_, 0)
         mixture.conditioning.check_columns(columns, len(origin))
         values = shapes.check_array("The known values", list(known.values()), (len(columns),))
         part = mixture.condition(joint, columns, (values - origin[columns]) / scale[columns])

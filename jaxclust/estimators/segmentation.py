@@ -1,50 +1,32 @@
 """The DirectedSegmentation estimator."""
 
+import dataclasses
+import functools
+from collections.abc import Callable
 from typing import Any, Self
 
-import jax
 import numpy as np
 from sklearn.base import TransformerMixin
 from sklearn.utils.validation import _check_feature_names_in, check_is_fitted
 
-from jaxclust import directed, disparity
-from jaxclust.core import devices, inputs, tiling
-from jaxclust.directed import regions, subsets
+from jaxclust.core import devices, inputs
+from jaxclust.data import precision, sources
+from jaxclust.data.standardizer import Standardizer
+from jaxclust.directed import driver, tuning
 from jaxclust.disparity import Disparity
-from jaxclust.estimators import clusterers, labels
+from jaxclust.estimators import clusterers, labels, validation
 from jaxclust.estimators.accuracy import AccuracyMixin
 from jaxclust.estimators.base import TableEstimator
-from jaxclust.estimators.rows import frames, precision, samples, sources, tables
-from jaxclust.estimators.rows.chunks import Pass
 
-_SAMPLE_ROWS = 2**18
-_FEW_ROWS = 2**16
-
-
-def _own(found: regions.Regions, X: jax.Array, *_: None) -> jax.Array:
-    return regions.locate(found, X)[0]
-
-
-def _features(found: regions.Regions, X: jax.Array, _: None, __: None, kind: str) -> jax.Array:
-    own, membership = regions.locate(found, X)
-    columns = jax.nn.one_hot(own, found.used.shape[1], dtype=X.dtype)
-    return columns * membership[:, None] if kind == "membership" else columns
-
-
-def _ranges(X: Any, own: Any, k: int) -> np.ndarray:
-    """The least and the largest value of regions 0 to ``k - 1``, as ``[k, d, 2]``."""
-    if isinstance(X, jax.Array):
-        ends = [extreme(X, own, k) for extreme in (jax.ops.segment_min, jax.ops.segment_max)]
-        return np.stack(devices.to_host(ends), axis=-1).astype(np.float64)
-    ranges = np.tile([np.inf, -np.inf], (k + 1, X.shape[1], 1))
-    for at, piece in sources.pieces(X):
-        order = np.argsort(own[at].astype(np.uint16), kind="stable")
-        seen = np.flatnonzero(np.bincount(own[at]))
-        columns, starts = piece.T.take(order, axis=1), np.searchsorted(own[at][order], seen)
-        for end, extreme in enumerate((np.minimum, np.maximum)):
-            found = extreme.reduceat(columns, starts, axis=1).T
-            ranges[seen, :, end] = extreme(ranges[seen, :, end], found)
-    return ranges[:k]
+_PASSED_ON = (
+    "disparity",
+    "refine",
+    "n_trials",
+    "population_size",
+    "max_generations",
+    "patience",
+    "mutation",
+)
 
 
 class DirectedSegmentation(AccuracyMixin, TransformerMixin, TableEstimator):
@@ -70,6 +52,9 @@ class DirectedSegmentation(AccuracyMixin, TransformerMixin, TableEstimator):
             accelerator.
         max_generations: The genetic search ends after this many generations,
         patience: or after this many without progress.
+        mutation: For the genetic search, a JAX function of ``(key, parent, rows)`` that returns a
+            child, in place of the built-in moves. A parent is positions among the standardised
+            ``rows``, with -1 in unused slots.
         mesh: Devices that share the rows, or the candidates if its axis is named so.
 
     Attributes:
@@ -93,6 +78,8 @@ class DirectedSegmentation(AccuracyMixin, TransformerMixin, TableEstimator):
     """
 
     _needed = ("centroids_", "scale_", "frame_", "table_", "classes_")
+    # A pickle of version 0.1 has none.
+    mutation: Callable | None = None
 
     def __init__(
         self,
@@ -107,8 +94,9 @@ class DirectedSegmentation(AccuracyMixin, TransformerMixin, TableEstimator):
         class_weight: Any = None,
         n_trials: int = 1000,
         population_size: int | None = None,
-        max_generations: int = directed.segmentation.MAX_GENERATIONS,
-        patience: int = directed.segmentation.PATIENCE,
+        max_generations: int = tuning.MAX_GENERATIONS,
+        patience: int = tuning.PATIENCE,
+        mutation: Callable | None = None,
         mesh: Any = None,
     ) -> None:
         self.min_regions = min_regions
@@ -123,6 +111,7 @@ class DirectedSegmentation(AccuracyMixin, TransformerMixin, TableEstimator):
         self.population_size = population_size
         self.max_generations = max_generations
         self.patience = patience
+        self.mutation = mutation
         self.mesh = mesh
 
     def __sklearn_is_fitted__(self) -> bool:
@@ -133,7 +122,7 @@ class DirectedSegmentation(AccuracyMixin, TransformerMixin, TableEstimator):
         least = inputs.check_count("min_regions", self.min_regions, 2)
         most = inputs.check_count("max_regions", self.max_regions, least)
         inputs.check_choice("features", self.features, ("presence", "membership"))
-        X = sources.for_fitting(self, X)
+        X = validation.for_fitting(self, X)
         self.classes_, codes = labels.encode(y, len(X))
         weights = sources.validate_weights(sample_weight, len(X))
         if self.class_weight is not None:
@@ -142,93 +131,18 @@ class DirectedSegmentation(AccuracyMixin, TransformerMixin, TableEstimator):
         labels.check_several(codes[weights > 0] if is_weighted else codes)
         if (n_distinct := sources.count_distinct(X, weights, least)) < least:
             raise ValueError(f"X has {n_distinct} distinct rows, fewer than min_regions={least}.")
-        with self._precision_for(X, weights):
-            self._fit_regions(X, codes, weights, is_weighted, least, most)
+        search, data = self.search, self._dataset(X, None)
+        if not isinstance(search, str):
+            search = functools.partial(clusterers.centres, search, least, most, self.random_state)
+        options = {name: getattr(self, name) for name in _PASSED_ON} | {"search": search}
+        options |= {"n_classes": len(self.classes_), "min_regions": least, "max_regions": most}
+        with self._precision_for(data := dataclasses.replace(data, weights=weights)):
+            key = validation.make_key(self.random_state, data.mesh)
+            found = driver.fit(key, data, codes, is_weighted, options)
+        centroids, self.indices_, self.score_, self.table_, self.ranges_ = found
+        self.centroids_, self.scale_, self.n_regions_ = *centroids[:2], len(self.indices_)
+        self.frame_ = np.array(centroids.standardizer)
         return self
-
-    def _fit_regions(
-        self,
-        X: sources.Rows,
-        codes: np.ndarray,
-        weights: np.ndarray,
-        is_weighted: bool,
-        least: int,
-        most: int,
-    ) -> None:
-        key, is_streamed = (
-            tables.make_key(self.random_state, self._mesh_for(X)),
-            sources.is_streamed(X),
-        )
-        if is_streamed:
-            # Each class has an equal claim to half of the sample.
-            totals = np.bincount(codes, weights)
-            appeal = (1 + totals.mean() / np.where(totals > 0, totals, np.inf))[codes]
-            size = samples.size_for(X, _SAMPLE_ROWS, 64 * most)
-            kept, amounts = samples.by_weight(key, weights * appeal, size)
-            amounts /= appeal[kept]
-        else:
-            kept = np.flatnonzero(weights)
-            amounts = weights if len(kept) == len(X) else weights[kept]
-        some = X if len(kept) == len(X) and not is_streamed else sources.take(X, kept)
-        rows = self._search(
-            key, some, codes[kept], amounts, is_weighted or is_streamed, least, most
-        )
-        self.indices_ = np.where(rows >= 0, kept[rows], -1)
-        self._count(X, codes, weights if is_weighted else None)
-        if is_streamed:
-            table = jax.numpy.asarray(self.table_[None], float)
-            self.score_ = float(disparity.resolve(self.disparity)(table)[0])
-
-    def _search(
-        self,
-        key: jax.Array,
-        X: Any,
-        codes: np.ndarray,
-        weights: np.ndarray,
-        is_weighted: bool,
-        least: int,
-        most: int,
-    ) -> np.ndarray:
-        """Set the centroids from rows that are in memory, and return which rows they are."""
-        mesh = self._mesh_for(X)
-        table = tables.for_fitting(X, weights, tables.OWN_SCALES, mesh=mesh)
-        search, size, (origin, scale) = self.search, len(table.X), table.frame
-        if isinstance(search, str) and search == "exhaustive":
-            subsets.check_exhaustive(size := len(X), least, most)
-        elif not isinstance(search, str):
-            rows = devices.to_host(X)
-            search = clusterers.centres(search, rows, weights, least, most, self.random_state)
-            search = (search - origin) / scale
-        found = directed.search(
-            key,
-            table.X[:size],
-            np.pad(codes, (0, size - len(X)), constant_values=-1),
-            n_classes=len(self.classes_),
-            min_regions=least,
-            max_regions=most,
-            disparity=self.disparity,
-            search=search,
-            weights=table.weights[:size] if is_weighted else None,
-            refine=self.refine,
-            n_trials=self.n_trials,
-            population_size=self.population_size,
-            max_generations=self.max_generations,
-            patience=self.patience,
-            is_padded=True,
-            mesh=mesh,
-        )
-        found = devices.to_host(found)
-        if np.isnan(found.score):
-            raise ValueError(
-                f"No candidate had min_regions={least} regions with rows in them, and a disparity "
-                "that is a number. If nearly all rows are alike, drop the repeats and weight them."
-            )
-        self.n_regions_, self.score_ = int(found.n_regions), float(found.score)
-        self.frame_, self.scale_ = np.array(table.frame), found.scale * scale
-        rows = np.asarray(found.indices[: self.n_regions_])
-        moved = found.centroids[: self.n_regions_] * scale + origin
-        self.centroids_ = devices.to_host(X[rows]).astype(np.float64) if rows[0] >= 0 else moved
-        return rows
 
     def _class_weights(self, codes: np.ndarray, weights: np.ndarray) -> np.ndarray:
         if self.class_weight != "balanced":
@@ -236,31 +150,21 @@ class DirectedSegmentation(AccuracyMixin, TransformerMixin, TableEstimator):
         totals = np.bincount(codes, weights)
         return totals.sum() / np.count_nonzero(totals) / np.where(totals > 0, totals, 1)
 
-    def _count(self, X: sources.Rows, codes: np.ndarray, weights: np.ndarray | None) -> None:
-        """Set what describes the regions, from all rows and by the rule that ``apply`` uses."""
-        k, n_classes = self.n_regions_, len(self.classes_)
-        own = devices.to_host(self._map(X, _own, dtype=np.int32))
-        self.table_ = np.bincount(own * n_classes + codes, weights, k * n_classes).reshape(k, -1)
-        self.ranges_ = _ranges(X, own if weights is None else np.where(weights > 0, own, k), k)
+    @property
+    def _centroids(self) -> driver.Centroids:
+        return driver.Centroids(self.centroids_, self.scale_, Standardizer(*self.frame_))
 
     @precision.as_needed
-    def _map(self, X: sources.Rows, kernel: Any, *options: Any, **result: Any) -> Any:
-        frame, k = frames.Frame(*self.frame_), len(self.centroids_)
-        # Unused slots let segmentations of different sizes share a compiled program.
-        used = np.arange(tiling.round_up(k, 8 if len(X) <= _FEW_ROWS else 1)) < k
-        centroids = frames.pad(self.centroids_, frame, len(used))
-        scale = (self.scale_ / frame.scale).astype(centroids.dtype)
-        found = regions.Regions._make([centroids[None], used[None], scale])
-        return Pass(X, frame, mesh=self._mesh_for(X)).map(kernel, found, *options, **result)
-
     def apply(self, X: Any) -> np.ndarray:
         """Each row's region."""
-        return self._map(sources.validate(self, X, reset=False), _own)
+        X = validation.validate(self, X, reset=False)
+        return self._centroids.regions_of(X, self._mesh_for(X))
 
+    @precision.as_needed
     def transform(self, X: Any) -> np.ndarray:
         """A column for each region, which is 0 except in the row's own. See ``features``."""
-        columns = self._map(sources.validate(self, X, reset=False), _features, self.features)
-        return self._for_output(columns[:, : len(self.centroids_)])
+        X = validation.validate(self, X, reset=False)
+        return self._for_output(self._centroids.features(X, self._mesh_for(X), self.features))
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """The class mix of each row's region."""

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from jaxclust.core import memory
-from jaxclust.mixture import models
+from jaxclust.mixture import families
 
 
 def _public_shape(name: str, k: int, d: int) -> tuple[int, ...]:
@@ -16,7 +16,7 @@ def _public_shape(name: str, k: int, d: int) -> tuple[int, ...]:
 def check_memory(name: str, k: int, d: int) -> None:
     """Refuse a model whose covariances and precisions the host could not hold."""
     work, remedy = f"{k} {name} covariances on {d:,} columns", "Use covariance_type='diag'."
-    memory.check(48 * math.prod(_public_shape(name, k, d)), work, remedy, on_host=True)
+    memory.check(48 * math.prod(_public_shape(name, k, d)), work, remedy)
 
 
 def to_public(covariances: np.ndarray, name: str) -> np.ndarray:
@@ -29,7 +29,7 @@ def to_public(covariances: np.ndarray, name: str) -> np.ndarray:
 
 def from_public(covariances: np.ndarray, name: str, k: int, d: int) -> np.ndarray:
     """To variances ``[k, d]`` if the model is axis-aligned, and else to ``[k, d, d]``."""
-    if not models.axis_aligned([name]):
+    if families.of(name).has_correlations:
         return np.broadcast_to(covariances, (k, d, d))
     if covariances.ndim == 3:
         return np.diagonal(covariances, axis1=1, axis2=2)

@@ -6,7 +6,12 @@ A criterion is any function of a ``Summary`` that works element by element on JA
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import jax
+import numpy as np
+
 from jaxclust.core import inputs
+
+_N_PROBES = 4096
 
 
 class Summary(NamedTuple):
@@ -62,3 +67,26 @@ CRITERIA: dict[str, Criterion] = {"bic": bic, "icl": icl, "aic": aic, "log_k": l
 def resolve(criterion: str | Criterion) -> Criterion:
     """The function that a name stands for, or the function that was given."""
     return inputs.named_function("criterion", criterion, CRITERIA)
+
+
+def probe_scores(criterion: Criterion) -> np.ndarray:
+    """A function's scores for fixed, made-up fits. Unlike its code, they show all that it reads.
+
+    Checkpoints hold these scores, so the fits must never change.
+    """
+    # NumPy promises that a RandomState's stream stays as it is.
+    shuffled = np.random.RandomState(0).permutation
+
+    def spread(low: float, high: float) -> np.ndarray:
+        return shuffled(np.geomspace(low, high, _N_PROBES))
+
+    fits = Summary(
+        log_likelihood=spread(1e-3, 1e3) * np.resize([-1, 1], _N_PROBES),
+        uncertainty=spread(1e-6, 10),
+        n_rows=spread(2, 1e9),
+        n_components=spread(1, 4096).round(),
+        n_parameters=spread(1, 1e6).round(),
+    )
+    # As in a search, these are JAX's arrays, so a look-up past a table's end is no error.
+    with jax.enable_x64(True), jax.numpy_dtype_promotion("standard"):
+        return np.asarray(criterion(jax.device_put(fits)), np.float64)

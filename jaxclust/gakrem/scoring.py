@@ -1,23 +1,17 @@
 """From EM's log-likelihoods to scores, real and foreseen."""
 
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
 
+from jaxclust.core.arrays import namespace
+from jaxclust.data.limits import Limits
+from jaxclust.gakrem import tuning
 from jaxclust.gakrem.criteria import Criterion, Summary
-from jaxclust.mixture import models
-from jaxclust.mixture.limits import Limits
-from jaxclust.mixture.parameters import Mixture
-from jaxclust.mixture.trial import ROUND, Trial
-
-HORIZON = 4
-"""The extrapolation looks this many times as far as a candidate has come."""
-# Rounded measurements repeat about this often by chance.
-_CHANCE_COPIES = 1.25
-# In mean distances from the median. A row so far out takes a component under any model.
-_GROSS = 30
+from jaxclust.mixture.families.base import Family
+from jaxclust.mixture.steps import EMState
+from jaxclust.mixture.tuning import ROUND
 
 
 class Record(NamedTuple):
@@ -34,18 +28,18 @@ class Record(NamedTuple):
     penalty: Any
     n_outlying: Any
 
-
-def count_outlying(mixture: Mixture, limits: Limits) -> Any:
-    """How many components of standardised mixtures are a row or two that lie far from the rest."""
-    is_lone = (mixture.weights > 0) & (mixture.weights * limits.support < 2.5)
-    return (is_lone & (abs(mixture.means) > _GROSS).any(-1)).sum(-1, dtype="i4")
+    def shifted(self, change: Any) -> "Record":
+        """With this added to the log-likelihoods."""
+        return self._replace(log_likelihood=self.log_likelihood + change)
 
 
-def record(trial: Trial, model: Array, limits: Limits) -> Record:
-    """The records of a batch of candidates."""
-    mixture = trial.scored.mixture
-    counts = (mixture.n_components, model, trial.penalty, count_outlying(mixture, limits))
-    return Record(trial.log_likelihood, trial.uncertainty, *counts)
+def record(candidates: EMState, limits: Limits) -> Record:
+    """The records of a batch. An outlying component is a row or two that lie far from the rest."""
+    weights, means, _ = mixture = candidates.mixture
+    is_lone = (weights > 0) & (weights * limits.support < 2.5)
+    n_outlying = (is_lone & (abs(means) > tuning.OUTLYING).any(-1)).sum(-1, dtype="i4")
+    counts = (mixture.n_components, candidates.model, candidates.penalty, n_outlying)
+    return Record(candidates.log_likelihood, candidates.uncertainty, *counts)
 
 
 class Scorer(NamedTuple):
@@ -57,14 +51,14 @@ class Scorer(NamedTuple):
     """
 
     criterion: Criterion
-    names: Sequence[str]
+    family: Family
     n_columns: int
     n_rows: Any
     copies: Any
 
     def _score(self, records: Record, likelihood: Any, n_rows: Any, n_outlying: Any = 0) -> Any:
-        k, model = records.n_components, models.look_up(self.names, records.model)
-        n_parameters = models.n_parameters(model, k - n_outlying, self.n_columns)
+        k = records.n_components
+        n_parameters = self.family.n_parameters(records.model, k - n_outlying, self.n_columns)
         counts = (n_rows, k, n_parameters + n_outlying * (self.n_columns + 1))
         floats = (count.astype(likelihood.dtype) for count in counts)
         return self.criterion(Summary(likelihood, records.uncertainty, *floats))
@@ -74,7 +68,7 @@ class Scorer(NamedTuple):
 
         An outlier has no covariance to pay for, so it does not favour the simpler models.
         """
-        n_rows = self.n_rows / (self.copies / _CHANCE_COPIES).clip(1)
+        n_rows = self.n_rows / (self.copies / tuning.CHANCE_COPIES).clip(1)
         likelihood = records.log_likelihood - records.penalty
         return self._score(records, likelihood, n_rows, records.n_outlying)
 
@@ -89,14 +83,16 @@ class Scorer(NamedTuple):
         is_other = (records.n_components != winner.n_components) | (records.model != winner.model)
         misleads = ((plain < best) & is_other & (records.n_components > 0)).any()
         by_margins = best + (self.cost(records) - self.cost(winner))
-        return plain.__array_namespace__().where(misleads, by_margins, plain)
+        return namespace(plain).where(misleads, by_margins, plain)
 
 
-def extrapolate(trial: Trial) -> Array:
+def extrapolate(state: EMState) -> Array:
     """Fit ``L = a ln t + b`` to the last round by least squares, and read it off at the horizon."""
-    last = jnp.maximum(trial.n_steps, ROUND).astype(trial.curve.dtype)[:, None]
+    last = jnp.maximum(state.n_steps, ROUND).astype(state.curve.dtype)[:, None]
     log_steps = jnp.log1p(jnp.arange(1 - ROUND, 1, dtype=last.dtype)[None] / last)
     middle = jnp.mean(log_steps, axis=-1, keepdims=True)
-    rises = trial.curve - trial.curve[:, -1:]
+    rises = state.curve - state.curve[:, -1:]
     slope = jnp.sum((log_steps - middle) * rises, -1) / jnp.sum((log_steps - middle) ** 2, -1)
-    return trial.log_likelihood + (jnp.mean(rises, -1) + slope * (jnp.log(HORIZON) - middle[:, 0]))
+    return state.log_likelihood + (
+        jnp.mean(rises, -1) + slope * (jnp.log(tuning.HORIZON) - middle[:, 0])
+    )

@@ -1,6 +1,5 @@
 """The whole search as one function, and what it reports."""
 
-import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -10,15 +9,20 @@ from jax import Array, lax
 from jax.sharding import Mesh
 from jaxtyping import Float, Int
 
-from jaxclust.core import inputs, tiling
+from jaxclust.core import genetic, inputs, tiling
+from jaxclust.core.backend import Backend
 from jaxclust.core.programs import compiled, run_search
-from jaxclust.core.status import Status
-from jaxclust.gakrem import criteria, evolution, racing
-from jaxclust.gakrem.problem import MAX_GENERATIONS, Design, Problem, Settings, prepare
+from jaxclust.data import limits
+from jaxclust.data.standardizer import Standardizer
+from jaxclust.data.tables import standardise
+from jaxclust.gakrem import criteria, evolution, inheriting, published, scoring, tuning
+from jaxclust.gakrem.problem import DONE, GakremConfig, Mutation, Problem, Settings, State, prepare
 from jaxclust.gakrem.scoring import Record
-from jaxclust.mixture import gradient
-from jaxclust.mixture.parameters import Mixture, rescale
-from jaxclust.mixture.rule import Rule
+from jaxclust.mixture import families, gradient
+from jaxclust.mixture.families.base import Family
+from jaxclust.mixture.parameters import Mixture, to_users
+
+ALGORITHMS = {"inherit": inheriting.ALGORITHM, "published": published.ALGORITHM}
 
 
 class Scores(NamedTuple):
@@ -66,36 +70,36 @@ class GakremFit(NamedTuple):
     n_generations: Int[Array, ""]
 
 
-def report(state: evolution.State, problem: Problem, design: Design) -> GakremFit:
-    """Describe a search in the user's units. The components are in no order."""
-
-    def in_users_units(records: Record) -> Record:
-        return records._replace(log_likelihood=records.log_likelihood - problem.log_volume)
-
-    def scores(records: Record) -> Scores:
-        records, leader = in_users_units(records), in_users_units(evolution.leader(state, problem))
-        score = racing.scorer(problem, design).reported(records, leader)
-        floats = (score, records.log_likelihood, records.uncertainty, records.penalty)
-        *first, penalty = (jnp.where(records.n_components > 0, a, jnp.nan) for a in floats)
-        k, model = records.n_components, records.model
-        return Scores._make([*first, k, model, penalty, records.n_outlying])
-
-    population = state.evolution.population
-    winner = tiling.take(population.members.trial, slice(1))
-    mixture = tiling.take(winner.scored.mixture, 0)
-    status = winner.status(winner.has_converged(racing.final_tolerance(problem)))[0]
-    is_lost = jnp.isinf(population.costs[0]) & (status != Status.NOT_FINITE.value)
-    best = scores(evolution.leader(state, problem))
-    return GakremFit(
-        mixture=rescale(mixture, problem.scale, problem.origin),
-        n_components=best.n_components,
-        model=best.model,
-        log_likelihood=best.log_likelihood,
-        score=best.score,
-        status=jnp.where(is_lost, Status.COLLAPSED.value, status),
-        table=jax.tree.map(lambda a: a.reshape(design.n_slots, -1).T, scores(state.table)),
-        history=scores(state.history),
-        n_generations=state.evolution.generation,
+def configure(
+    n_slots: int,
+    n_columns: int,
+    family: Family,
+    backend: Backend,
+    criterion: str | criteria.Criterion,
+    population_size: int | None,
+    algorithm: str,
+    mutation: Mutation | None,
+    max_generations: int,
+) -> GakremConfig:
+    """Check a user's options."""
+    if population_size is None:
+        population_size = backend.gakrem_population * (1 + (len(family.names) > tuning.FEW_MODELS))
+        if backend.device_bytes:
+            # A generation holds a few dozen copies of each member's covariances.
+            affordable = backend.device_bytes // (512 * n_slots * family.n_features(n_columns) * 2)
+            population_size = min(
+                1 << max(affordable, 32).bit_length() - 1, backend.gakrem_population
+            )
+    population_size = inputs.check_count("population_size", population_size, 2)
+    family.check_memory(2 * population_size, n_slots, n_columns, backend)
+    return GakremConfig(
+        n_slots,
+        family,
+        criteria.resolve(criterion),
+        population_size,
+        ALGORITHMS[inputs.check_choice("algorithm", algorithm, ALGORITHMS)],
+        genetic.check_mutation(mutation),
+        inputs.check_count("max_generations", max_generations),
     )
 
 
@@ -112,7 +116,8 @@ def fit(
     algorithm: str = "inherit",
     population_size: int | None = None,
     patience: int | None = None,
-    max_generations: int = MAX_GENERATIONS,
+    max_generations: int = tuning.MAX_GENERATIONS,
+    mutation: Mutation | None = None,
     tile_bytes: int | None = None,
     mesh: Mesh | None = None,
 ) -> GakremFit:
@@ -143,49 +148,72 @@ def fit(
     least = 1 if is_traced else inputs.check_count("min_components", min_components)
     most = inputs.check_count("max_components", max_components, least)
     X, observed = inputs.as_gappy_table(X, observed, least, "min_components")
-    design = Design.checked(
-        most,
-        X.shape[1],
-        covariance_type,
-        criterion,
-        population_size,
-        algorithm,
-        max_generations,
-        tile_bytes,
-    )
+    family = families.to_search(covariance_type, X.shape[1])
+    backend = Backend.of(X, tile_bytes, mesh)
+    options = (criterion, population_size, algorithm, mutation, max_generations)
+    config = configure(most, X.shape[1], family, backend, *options)
+    weights = inputs.as_weights(weights, X)
     settings = Settings.checked(min_components, most, patience)
-    return _fit(key, X, inputs.as_weights(weights, X), observed, settings, design, mesh=mesh)
+    return _fit(key, X, weights, observed, settings, backend, config, mesh=mesh)
 
 
-@compiled("design")
+@compiled("config")
 def _fit(
     key: Array,
     X: Array,
     weights: Array | None,
     observed: Array | None,
     settings: Settings,
-    design: Design,
+    backend: Backend,
+    config: GakremConfig,
 ) -> GakremFit:
-    found = run_search(functools.partial(_search, design), key, X, weights, observed, settings)
-    fit = gradient.attach(*found, design.names, X, weights, observed)
+    def search(key: Array, rows: tuple[Array, Any, Any], settings: Settings) -> tuple:
+        table, standardizer = standardise(*rows, config.family.is_round, backend)
+        found = limits.measure(table, config.family.has_correlations, tuning.FEW_ROWS)
+        problem = prepare(key, table, found, False, config)
+        state = lax.while_loop(
+            lambda state: state.phase != DONE,
+            lambda state: evolution.step(state, problem, settings, config),
+            evolution.init(X.shape[1], X.dtype, config),
+        )
+        log_volume = standardizer.log_volume(table.observed_shares)
+        parts = (evolution.leader(state), problem.m_config, standardizer, config.family, backend)
+        return _report(state, problem, standardizer, log_volume, config), gradient.Solution(*parts)
+
+    fit, solution = run_search(backend, search, key, (X, weights, observed), settings)
+    fit = gradient.attach(fit, solution, X, weights, observed)
     order = jnp.argsort(jnp.where(fit.mixture.weights > 0, fit.mixture.means[:, 0], jnp.inf))
     return fit._replace(mixture=tiling.take(fit.mixture, order))
 
 
-def _search(
-    design: Design,
-    key: Array,
-    X: Array,
-    weights: Array | None,
-    observed: Array | None,
-    settings: Settings,
-) -> tuple[GakremFit, gradient.Solution]:
-    problem = prepare(key, X, weights, observed, design)
-    state = lax.while_loop(
-        lambda state: state.phase != evolution.DONE,
-        lambda state: evolution.step(state, problem, settings, design),
-        evolution.init(X.shape[1], X.dtype, design),
+def _report(
+    state: State,
+    problem: Problem,
+    standardizer: Standardizer,
+    log_volume: Array,
+    config: GakremConfig,
+) -> GakremFit:
+    """Describe a search in the user's units. The components are in no order."""
+    winner = evolution.leader(state)
+    first = tiling.take(scoring.record(winner, problem.limits), 0)
+
+    def scores(records: Record) -> Scores:
+        records, leader = (records.shifted(-log_volume), first.shifted(-log_volume))
+        score = problem.scorer(config).reported(records, leader)
+        floats = (score, records.log_likelihood, records.uncertainty, records.penalty)
+        *others, penalty = (jnp.where(records.n_components > 0, a, jnp.nan) for a in floats)
+        k, model = records.n_components, records.model
+        return Scores._make([*others, k, model, penalty, records.n_outlying])
+
+    best = scores(first)
+    return GakremFit(
+        mixture=to_users(tiling.take(winner.mixture, 0), standardizer),
+        n_components=best.n_components,
+        model=best.model,
+        log_likelihood=best.log_likelihood,
+        score=best.score,
+        status=evolution.status(winner, state.evolution.population.costs[0], problem.limits),
+        table=jax.tree.map(lambda a: a.reshape(config.n_slots, -1).T, scores(state.table)),
+        history=scores(state.history),
+        n_generations=state.evolution.generation,
     )
-    winner = tiling.take(state.evolution.population.members, slice(1))
-    rule = Rule.guarded(winner.model[0], problem.scale, problem.limits)
-    return report(state, problem, design), gradient.Solution.of(winner.trial, rule, problem.origin)

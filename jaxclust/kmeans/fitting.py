@@ -1,7 +1,6 @@
 """k-means as one function: starts, the search, and the choice of k."""
 
 import dataclasses
-import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -12,22 +11,20 @@ from jax import Array, lax
 from jax.sharding import Mesh
 from jaxtyping import Float, Int
 
-from jaxclust.core import devices, inputs, memory, tiling
+from jaxclust.core import inputs, memory, tiling
 from jaxclust.core.arrays import ratio
-from jaxclust.core.frame import Table, standardise
+from jaxclust.core.backend import Backend
 from jaxclust.core.programs import compiled, run_search
 from jaxclust.core.sampling import spread_rows, uniform
-from jaxclust.core.status import Status
-from jaxclust.core.tiling import Rows
-from jaxclust.kmeans import descent, gradient, lloyd, relocation, seeding
+from jaxclust.core.tiling import Tiles
+from jaxclust.data.standardizer import Standardizer
+from jaxclust.data.tables import Table, Tile, standardise
+from jaxclust.kmeans import descent, gradient, lloyd, relocation, seeding, tuning
 from jaxclust.kmeans import quality as qualities
-from jaxclust.kmeans.descent import Rules, Run
+from jaxclust.kmeans.descent import Stopping
 from jaxclust.kmeans.lloyd import Centers
 
-PATIENCE = 4
-TOL = 1e-7
 METRICS = ("euclidean", "cosine")
-_ROUND_STEPS = 16
 
 
 class KMeansFit(NamedTuple):
@@ -53,23 +50,68 @@ class KMeansFit(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True)
-class _Design:
+class KMeansConfig:
+    """The choices that a fit is compiled for."""
+
     choices: tuple[int, ...]
     n_init: int
     random_starts: bool
     cosine: bool
     quality: qualities.Quality
-    is_prepared: bool
-    tile_bytes: int | None
+
+    @classmethod
+    def checked(
+        cls,
+        choices: tuple[int, ...],
+        n_columns: int,
+        init: Any,
+        n_init: int | None,
+        metric: str,
+        quality: str | qualities.Quality,
+        backend: Backend,
+    ) -> "KMeansConfig":
+        """From a user's options."""
+        cosine = inputs.check_choice("metric", metric, METRICS) == "cosine"
+        method = isinstance(init, str) and inputs.check_choice(
+            "init", init, ("k-means++", "random")
+        )
+        n_init = backend.kmeans_starts if n_init is None else inputs.check_count("n_init", n_init)
+        k = max(choices)
+        work = f"{n_init} starts of {k:,} centres"
+        memory.check(16 * k * (n_init * n_columns + k), work, "Use fewer.", backend.device_bytes)
+        return cls(choices, n_init, method == "random", cosine, qualities.resolve(quality))
 
     @property
     def n_slots(self) -> int:
+        """The largest k."""
         return max(self.choices)
 
-    def tile(self, values: Array, weights: Array, n_rows: Array | None = None) -> Rows:
-        return lloyd.tile(
-            values, weights, self.n_slots, n_rows, tile_bytes=self.tile_bytes, min_tiles=4
+
+class Settings(NamedTuple):
+    """The choices that can change without compiling again. Without ``patience``, nothing moves."""
+
+    given: Any
+    stopping: Stopping
+    patience: Any
+
+    @classmethod
+    def checked(
+        cls, given: Any, max_steps: Any, tol: Any, shift_tol: Any, patience: Any
+    ) -> "Settings":
+        """From a user's options."""
+        patience = tuning.PATIENCE if patience is None and given is None else patience
+        return cls(
+            given,
+            Stopping(tol, shift_tol, inputs.as_limit("max_steps", max_steps)),
+            None if patience is None else inputs.as_limit("patience", patience),
         )
+
+    def standardised(self, standardizer: Standardizer, cosine: bool) -> "Settings":
+        """With the given centres and the tolerance in the units of the search."""
+        convert = descent.unit_length if cosine else standardizer.transform
+        shift_tol = self.stopping.shift_tol / standardizer.scale[0] ** 2
+        given = None if self.given is None else convert(self.given)
+        return self._replace(given=given, stopping=self.stopping._replace(shift_tol=shift_tol))
 
 
 def check_choices(n_clusters: Any) -> tuple[int, ...]:
@@ -91,9 +133,8 @@ def fit(
     metric: str = "euclidean",
     quality: str | qualities.Quality = "calinski_harabasz",
     max_steps: int = 300,
-    tol: float = TOL,
+    tol: float = tuning.TOL,
     shift_tol: float = 0.0,
-    is_prepared: bool = False,
     tile_bytes: int | None = None,
     mesh: Mesh | None = None,
 ) -> KMeansFit:
@@ -119,8 +160,6 @@ def fit(
         max_steps: The most Lloyd steps in one descent. With 0, centres stay where they are placed.
         tol: A descent has converged once a step saves no more than this share of the inertia,
         shift_tol: or once the centres' squared moves sum to no more than this.
-        is_prepared: Promises that ``X`` is finite, centred and of about unit size, and that no
-            labels or gradients are wanted. That saves several passes.
         tile_bytes: The working memory for one tile. The default suits the device.
         mesh: Devices that share the rows, or the candidates if its axis is named so.
 
@@ -132,12 +171,8 @@ def fit(
         ([1, 11], 4)
     """
     choices = check_choices(n_clusters)
-    inputs.check_choice("metric", metric, METRICS)
-    X = X if is_prepared else inputs.as_table(X, max(choices), "n_clusters")
-    given = None
-    if isinstance(init, str):
-        inputs.check_choice("init", init, ("k-means++", "random"))
-    else:
+    X, given = inputs.as_table(X, max(choices), "n_clusters"), None
+    if not isinstance(init, str):
         given = jnp.asarray(init, X.dtype)
         if given.ndim not in (2, 3) or given.shape[-2:] != (*choices, X.shape[1]):
             raise ValueError(
@@ -146,131 +181,116 @@ def fit(
             )
         if not len(given):
             raise ValueError(f"init holds no start: its shape is {given.shape}.")
-    default_starts = 2 if devices.on_cpu() else 16
-    design = _Design(
-        choices,
-        default_starts if n_init is None else inputs.check_count("n_init", n_init),
-        given is None and init == "random",
-        metric == "cosine",
-        qualities.resolve(quality),
-        is_prepared,
-        tile_bytes,
-    )
-    n_bytes = 16 * design.n_init * design.n_slots * X.shape[1] + 16 * design.n_slots**2
-    memory.check(n_bytes, f"{design.n_init} starts of {design.n_slots:,} centres", "Use fewer.")
-    if patience is None and given is None:
-        patience = PATIENCE
-    patience = None if patience is None else inputs.as_limit("patience", patience)
-    rules = Rules(tol, shift_tol, inputs.as_limit("max_steps", max_steps), _ROUND_STEPS)
-    return _fit(key, X, inputs.as_weights(weights, X), (given, rules, patience), design, mesh=mesh)
+    backend = Backend.of(X, tile_bytes, mesh)
+    config = KMeansConfig.checked(choices, X.shape[1], init, n_init, metric, quality, backend)
+    settings = Settings.checked(given, max_steps, tol, shift_tol, patience)
+    return _fit(key, X, inputs.as_weights(weights, X), settings, backend, config, mesh=mesh)
 
 
-def _search_rows(key: Array, table: Table, rows: Rows, design: _Design) -> Rows:
+@compiled("config")
+def _fit(
+    key: Array,
+    X: Array,
+    weights: Array | None,
+    settings: Settings,
+    backend: Backend,
+    config: KMeansConfig,
+) -> KMeansFit:
+    def in_users_units(key: Array, X: Array, weights: Array | None, given: Settings) -> KMeansFit:
+        X = descent.unit_length(X) if config.cosine else X
+        fixed = Standardizer.identity(X.shape[1], X.dtype) if config.cosine else None
+        table, standardizer = standardise(X, weights, None, True, backend, fixed)
+        given = given.standardised(standardizer, config.cosine)
+        winner, scores = search(key, table, given, config)
+        # Rows of weight 0 get a label too, so they keep their values here.
+        values = table.values if weights is None else standardizer.transform(X)
+        rows = _tiles(Tile(values, table.weights), config, backend)
+        unit = standardizer.scale[0] ** 2 * (1 if weights is None else weights.max())
+        points, used, _ = tiling.take(winner.centers, 0)
+        return KMeansFit(
+            centers=tiling.choose(used, standardizer.inverse_transform(points), jnp.nan),
+            labels=lloyd.assign(winner.centers, rows, len(X))[0][:, 0],
+            inertia=winner.inertia[0] * unit / (2 if config.cosine else 1),
+            status=winner.status[0],
+            n_steps=winner.n_steps[0],
+            n_clusters=jnp.sum(used, dtype=jnp.int32),
+            scores=scores,
+        )
+
+    found = run_search(backend, in_users_units, key, X, weights, settings)
+    return gradient.attach(found, config.cosine, X, weights, backend)
+
+
+def _tiles(rows: Tile, config: KMeansConfig, backend: Backend, n_rows: Any = None) -> Tiles:
+    return lloyd.tile(rows, config.n_slots, backend, n_rows, min_tiles=4)
+
+
+def _search_rows(key: Array, table: Table, rows: Tiles, config: KMeansConfig) -> Tiles:
     """All rows, or a weighted sample that favours those far from a rough solution."""
-    k = design.n_slots
-    size = max(2**14, 256 * k)
+    k = config.n_slots
+    size = max(tuning.SEARCH_ROWS, tuning.SEARCH_ROWS_PER_CENTER * k)
     if len(table.values) <= 2 * size:
         return rows
     rough_key, sample_key = jax.random.split(key)
     sample, numbers = seeding.draw(rough_key, table, 1, k)
     rough = Centers(sample[seeding.plus_plus(sample, numbers[0])][None], jnp.ones((1, k), bool))
-    errors = descent.assign(rough, rows, len(table.values))[1][:, 0]
-    appeal = 1 / jnp.sum(table.weights) + ratio(errors, jnp.sum(errors * table.weights))
-    chosen = spread_rows(table.weights * appeal, uniform(sample_key, (size,), errors.dtype))
-    return design.tile(table.values[chosen], 2 / (size * appeal[chosen]))
+    errors = lloyd.assign(rough, rows, len(table.values))[1][:, 0]
+    importance = 1 / jnp.sum(table.weights) + ratio(errors, jnp.sum(errors * table.weights))
+    chosen = spread_rows(table.weights * importance, uniform(sample_key, (size,), errors.dtype))
+    return _tiles(Tile(table.values[chosen], 2 / (size * importance[chosen])), config, rows.backend)
 
 
-def _starts(key: Array, rows: Rows, design: _Design) -> Float[Array, "starts k columns"]:
-    (values, weights), k = rows.untiled(), design.n_slots
-    if design.random_starts:
+def _starts(key: Array, rows: Tiles, config: KMeansConfig) -> Float[Array, "starts k columns"]:
+    (values, weights, _), k = rows.untiled(), config.n_slots
+    if config.random_starts:
         # Rows first, so that a row's draws do not depend on the padding after it.
-        races = jax.random.exponential(key, (len(weights), design.n_init), weights.dtype)
-        return values[lax.top_k(weights[None] / races.T, k)[1]]
-    numbers = uniform(key, (design.n_init, k, seeding.n_trials(k)), weights.dtype)
+        waits = jax.random.exponential(key, (len(weights), config.n_init), weights.dtype)
+        return values[lax.top_k(weights[None] / waits.T, k)[1]]
+    numbers = uniform(key, (config.n_init, k, seeding.n_trials(k)), weights.dtype)
     return values[lax.map(lambda some: seeding.plus_plus(values, some, weights), numbers)]
 
 
-def _unexplained(runs: Run, table: Table, rows: Rows, cosine: bool) -> Float[Array, " runs"]:
+def _unexplained(fits: descent.State, table: Table, rows: Tiles, cosine: bool) -> Array:
     """The sum of squares about the clusters' means, over that about the table's mean."""
 
-    def about_means(run: Run) -> Array:
+    def about_means(one: descent.State) -> Array:
         # A centre of length 1 lies beyond its rows' mean, and the inertia includes that offset.
-        means, counts = lloyd.step(tiling.take(run.centers, None), rows)
-        offsets = jnp.sum((means.points[0] - run.centers.points) ** 2, axis=1)
-        return jnp.maximum(run.inertia - jnp.sum(counts[0] * offsets), 0)
+        centers = tiling.take(one.centers, None)
+        means, counts = lloyd.to_means(centers, lloyd.sums(centers, rows))
+        offsets = jnp.sum((means.points - centers.points) ** 2, axis=-1)
+        return jnp.maximum(one.inertia - jnp.sum(counts * offsets), 0)
 
     mean = jnp.sum(table.weights[:, None] * table.values, 0, keepdims=True) / jnp.sum(table.weights)
     total = jnp.sum(table.weights * jnp.sum((table.values - mean) ** 2, axis=1))
-    return (lax.map(about_means, runs) if cosine else runs.inertia) / total
+    return (lax.map(about_means, fits) if cosine else fits.inertia) / total
 
 
-@compiled("design")
-def _fit(key: Array, X: Array, weights: Array | None, options: tuple, design: _Design) -> KMeansFit:
-    found = run_search(functools.partial(_search, design), key, X, weights, *options)
-    return found if design.is_prepared else gradient.attach(found, design.cosine, X, weights)
-
-
-def _search(
-    design: _Design,
-    key: Array,
-    X: Array,
-    weights: Array | None,
-    given: Array | None,
-    rules: Rules,
-    patience: Array | None,
-) -> KMeansFit:
-    table, k = standardise(X, weights, one_scale=True), design.n_slots
-    if design.is_prepared:
-        table = table._replace(values=X, origin=jnp.zeros_like(X[0]), scale=jnp.ones_like(X[0]))
-    if design.cosine:
-        X, zeros = descent.unit_length(X), jnp.zeros_like(table.origin)
-        values = jnp.where(table.weights[:, None] > 0, X, 0)
-        table = table._replace(values=values, origin=zeros, scale=zeros + 1)
-        given = None if given is None else descent.unit_length(given)
-    rows = design.tile(
-        table.values, table.weights, None if weights is None else tiling.n_used(weights)
-    )
-    rules = rules._replace(shift_tol=rules.shift_tol / table.scale[0] ** 2)
+@compiled("config")
+def search(
+    key: Array, table: Table, settings: Settings, config: KMeansConfig
+) -> tuple[descent.State, Array]:
+    """The best clustering of a standardised table as a block of one, and each k's quality."""
+    (given, stopping, patience), k, dtype = settings, config.n_slots, table.values.dtype
+    rows = _tiles(Tile(table.values, table.weights), config, table.backend, table.n_used)
     sample_key, start_key, search_key = jax.random.split(key, 3)
-    search_rows = rows if patience is None else _search_rows(sample_key, table, rows, design)
-    if given is None:
-        points = _starts(start_key, search_rows, design)
-    else:
-        points = (given.reshape(-1, k, X.shape[1]) - table.origin[None, None]) / table.scale[0]
+    search_rows = rows if patience is None else _search_rows(sample_key, table, rows, config)
+    points = _starts(start_key, search_rows, config) if given is None else given
+    points = points.reshape(-1, k, table.values.shape[1])
 
-    def solve(n_clusters: Array) -> Run:
+    def solve(n_clusters: Array) -> descent.State:
         starts = Centers(points, jnp.broadcast_to(jnp.arange(k) < n_clusters, points.shape[:2]))
         if patience is not None:
-            limits = (jnp.asarray(rules.max_steps), patience)
-            starts = relocation.search(search_key, starts, search_rows, *limits, design.cosine)[0]
-        runs = descent.descend(descent.begin(starts), rows, rules, jnp.inf, design.cosine)
-        return tiling.take(runs, jnp.argmin(runs.inertia))
+            limits = (jnp.asarray(stopping.max_steps), patience)
+            starts = relocation.search(search_key, starts, search_rows, *limits, config.cosine)[0]
+        first = descent.init(starts)
+        found = descent.descend(first, descent.Lloyd(rows), stopping, jnp.inf, config.cosine)
+        return tiling.take(found, jnp.argmin(found.inertia))
 
-    choices = jnp.array(design.choices, jnp.int32)
-    runs = lax.map(solve, choices)
-    scores = jnp.full(1, jnp.nan, X.dtype)
+    choices = jnp.array(config.choices, jnp.int32)
+    fits, scores = lax.map(solve, choices), jnp.full(1, jnp.nan, dtype)
     if len(choices) > 1:
-        unexplained = _unexplained(runs, table, rows, design.cosine)
-        scores = design.quality(
-            qualities.Summary(unexplained, table.n_rows, choices.astype(X.dtype))
-        )
-    best = jnp.argmax(jnp.where(jnp.isnan(scores), -np.inf, scores))
-    winner = tiling.take(runs, best)
-
-    # Rows of weight 0 get a label too, so they keep their values here.
-    everyone = rows
-    if weights is not None:
-        everyone = design.tile((X - table.origin[None]) / table.scale[None], weights)
-    labels = descent.assign(tiling.take(winner.centers, None), everyone, len(X))[0][:, 0]
-    unit = table.scale[0] ** 2 * (1 if weights is None else weights.max())
-    status = jnp.where(winner.has_converged, Status.CONVERGED.value, Status.UNFINISHED.value)
-    centers = winner.centers.points * table.scale[None] + table.origin[None]
-    return KMeansFit(
-        centers=jnp.where(winner.centers.used[:, None], centers, jnp.nan),
-        labels=jnp.zeros(0, jnp.int32) if design.is_prepared else labels,
-        inertia=winner.inertia * unit / (2 if design.cosine else 1),
-        status=jnp.where(jnp.isfinite(winner.inertia), status, Status.NOT_FINITE.value),
-        n_steps=winner.n_steps,
-        n_clusters=choices[best],
-        scores=scores,
-    )
+        unexplained = _unexplained(fits, table, rows, config.cosine)
+        scores = config.quality(qualities.Summary(unexplained, table.n_rows, choices.astype(dtype)))
+    return tiling.take(
+        fits, jnp.argmax(jnp.where(jnp.isnan(scores), -np.inf, scores))[None]
+    ), scores

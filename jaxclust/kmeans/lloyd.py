@@ -1,16 +1,18 @@
 """Lloyd's step for a block of candidates."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Bool, Float, Int
 
-from jaxclust.core import devices, distances, tiling
-from jaxclust.core.arrays import apply, first_least, product, ratio
-from jaxclust.core.tiling import Rows, fold
+from jaxclust.core import distances, tiling
+from jaxclust.core.arrays import apply, first_least, namespace, product, ratio
+from jaxclust.core.backend import Backend
+from jaxclust.core.tiling import Tiles, fold
+from jaxclust.data.tables import Tile
 
 T = TypeVar("T")
 
@@ -35,21 +37,22 @@ class Centers(NamedTuple):
 
 
 def tile(
-    values: Array,
-    weights: Array,
+    rows: Tile,
     k: int,
+    backend: Backend,
     n_rows: Array | None = None,
     *,
     is_one_pass: bool = False,
-    **options: Any,
-) -> Rows:
-    """Rows for passes with k centres. The options are those of ``tiling.plan``."""
-    tile_rows = tiling.plan(len(values), 1, k, values.shape[1], **options).tile_rows
-    lazily = values.shape[1] > (distances.FEW_COLUMNS if is_one_pass else _MOST_TRANSPOSED)
-    if lazily and not len(values) & (len(values) - 1):
+    min_tiles: int = 1,
+) -> Tiles:
+    """Cut a table, whose rows come first, for passes with k centres."""
+    n, d = rows.values.shape
+    plan = tiling.plan(backend, n, 1, k, d, min_tiles=min_tiles)
+    lazily = d > (distances.FEW_COLUMNS if is_one_pass else _MOST_TRANSPOSED)
+    if lazily and not n & (n - 1):
         # Tiles that divide the table are a view of it, where others would be a padded copy.
-        tile_rows = 1 << tile_rows.bit_length() - 1
-    return tiling.tile((values, weights), tile_rows, n_rows, lazily=lazily)
+        plan = plan._replace(tile_rows=1 << plan.tile_rows.bit_length() - 1)
+    return tiling.tile(rows, plan, n_rows, lazily=lazily)
 
 
 def costs(
@@ -90,30 +93,33 @@ def with_ones(x: Float[Array, "columns rows"]) -> Float[Array, "1+columns rows"]
     return jnp.pad(x, [(1, 0), (0, 0)], constant_values=1)
 
 
-def sum_by_label(labels: Array, features: Float[Array, "f rows"], weights: Array, k: int) -> Array:
-    """Each slot's weight and the weighted sums of its features, as ``[block, k, 1 + f]``."""
-    # A scatter is less work, but only a CPU adds its terms in a fixed order.
-    if k * len(features) > _MOST_ONE_HOT and devices.on_cpu():
-        rows = jnp.pad(features.T, [(0, 0), (1, 0)], constant_values=1) * weights[:, None]
+def sum_by_label(labels: Array, tile: Tile, k: int, backend: Backend) -> Array:
+    """Each slot's weight and the weighted sums of its rows, as ``[block, k, 1 + columns]``."""
+    x, weights, _ = tile
+    if k * len(x) > _MOST_ONE_HOT and backend.scatters:
+        rows = jnp.pad(x.T, [(0, 0), (1, 0)], constant_values=1) * weights[:, None]
         return jax.vmap(lambda own: jax.ops.segment_sum(rows, own, k, mode="clip"))(labels)
-    totals = product("kbt,ft->kbf", memberships(labels, weights, k), with_ones(features))
+    totals = product("kbt,ft->kbf", memberships(labels, weights, k), with_ones(x))
     return jnp.swapaxes(totals, 0, 1)
 
 
-def sums(centers: Centers, rows: Rows) -> Float[Array, "block k 1+columns"]:
+def sums(centers: Centers, rows: Tiles) -> Float[Array, "block k 1+columns"]:
     """The weight and the weighted sum of each centre's rows."""
 
     def run(costs_of: Callable[[Array], Array]) -> Array:
-        k = centers.used.shape[1]
-        return fold(lambda t: sum_by_label(first_least(costs_of(t[0])), t[0], t[1], k), rows)
+        def of_tile(tile: Tile) -> Array:
+            labels = first_least(costs_of(tile.values))
+            return sum_by_label(labels, tile, centers.used.shape[1], rows.backend)
+
+        return fold(of_tile, rows)
 
     return with_costs(run, centers)
 
 
-def step(centers: Centers, rows: Rows) -> tuple[Centers, Float[Array, "block k"]]:
-    """Move each centre to the mean of its rows, and count them. One without rows stays."""
-    counts, totals = jnp.split(sums(centers, rows), [1], axis=-1)
-    points = jnp.where(counts > 0, ratio(totals, counts), centers.points)
+def to_means(centers: Centers, found: Array) -> tuple[Centers, Float[Array, "block k"]]:
+    """Move each centre to the mean of its ``sums``, and count its rows. An empty one stays."""
+    counts, totals = found[..., :1], found[..., 1:]
+    points = namespace(found).where(counts > 0, ratio(totals, counts), centers.points)
     return centers._replace(points=points), counts[..., 0]
 
 
@@ -124,3 +130,16 @@ def errors(centers: Centers, labels: Array, x: Array) -> Float[Array, "block row
         return jnp.sum((nearest - x.T[None]) ** 2, axis=-1)
     own = jax.vmap(lambda points, index: jnp.take(points.T, index, 1, mode="clip"), out_axes=1)
     return jnp.sum((own(centers.points, labels) - x[:, None]) ** 2, axis=0)
+
+
+def assign(centers: Centers, rows: Tiles, n_rows: int) -> tuple[Array, Array]:
+    """Each row's slot and its squared distance from there, both as ``[n_rows, block]``."""
+
+    def run(costs_of: Callable[[Array], Array]) -> tuple[Array, Array]:
+        def of_tile(tile: Tile) -> tuple[Array, Array]:
+            labels = first_least(costs_of(tile.values))
+            return labels, errors(centers, labels, tile.values)
+
+        return tiling.map_rows(of_tile, rows, n_rows)
+
+    return with_costs(run, centers)

@@ -7,8 +7,9 @@ from jax import Array, lax
 from jaxtyping import Float, Int
 
 from jaxclust.core import distances
-from jaxclust.core.frame import Table
 from jaxclust.core.sampling import spread_rows, uniform, weighted_rows
+from jaxclust.data.tables import Table
+from jaxclust.kmeans import tuning
 
 
 def n_trials(n_centers: int) -> int:
@@ -20,8 +21,8 @@ def draw(
     key: Array, table: Table, n_starts: int, k: int
 ) -> tuple[Float[Array, "sample columns"], Float[Array, "starts k trials"]]:
     """A seeding sample, drawn by weight so that it needs none, and numbers for ``plus_plus``."""
-    size = max(1024, 64 * k)
-    takes_all = table.is_unweighted and len(table.values) <= size
+    size = max(tuning.SEEDING_ROWS, tuning.SEEDING_ROWS_PER_CENTER * k)
+    takes_all = table.n_used is None and len(table.values) <= size
     size = 0 if takes_all else size
     numbers = uniform(key, (size + n_starts * k * n_trials(k),), table.values.dtype)
     sample = table.values if takes_all else table.values[spread_rows(table.weights, numbers[:size])]

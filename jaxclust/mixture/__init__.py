@@ -2,9 +2,9 @@
 
 from jaxclust.mixture.conditioning import condition, marginal
 from jaxclust.mixture.distribution import impute, log_prob, responsibilities, sample
+from jaxclust.mixture.fitting import MixtureFit, fit
 from jaxclust.mixture.parameters import Mixture
-from jaxclust.mixture.plain import em
-from jaxclust.mixture.restarts import MixtureFit, fit
+from jaxclust.mixture.textbook import em
 from jaxclust.mixture.unconstrained import Unconstrained, constrain, unconstrain
 from jaxclust.mixture.validation import CrossValidation, cross_validate
 

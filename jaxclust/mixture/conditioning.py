@@ -8,8 +8,8 @@ import numpy as np
 from jax.scipy.linalg import solve_triangular
 
 from jaxclust.core.arrays import apply, gram
+from jaxclust.mixture.covariance.cholesky import roots_of
 from jaxclust.mixture.distribution import responsibilities
-from jaxclust.mixture.factor import cholesky
 from jaxclust.mixture.parameters import Mixture, as_one_mixture, blank_unused
 
 
@@ -56,7 +56,7 @@ def condition(mixture: Mixture, columns: Sequence[int], values: Any) -> Mixture:
     if mixture.is_diagonal:
         return rest
     # The joint root's last block is a root of the answer, which no subtraction can make negative.
-    joint, n = cholesky(marginal(mixture, [*known.tolist(), *others.tolist()])), len(known)
+    joint, n = roots_of(marginal(mixture, [*known.tolist(), *others.tolist()])), len(known)
     gaps = (values[None] - seen.means)[..., None]
     surprises = solve_triangular(joint[:, :n, :n], gaps, lower=True)
     shifts = apply(joint[:, n:, :n], surprises[..., 0])

@@ -10,17 +10,27 @@ from jax.sharding import Mesh
 from jaxtyping import Float
 
 from jaxclust.core import devices, inputs, tiling
+from jaxclust.core.backend import Backend
 from jaxclust.core.programs import compiled
-from jaxclust.mixture import expectation, missing
-from jaxclust.mixture.factor import Factored, cholesky, factor_above
-from jaxclust.mixture.missing import Completion
-from jaxclust.mixture.parameters import Mixture, as_mixture, as_one_mixture, blank_unused, times
-from jaxclust.mixture.shares import softmax_parts
+from jaxclust.data.chunks import Chunk
+from jaxclust.data.tables import Tile
+from jaxclust.mixture import families
+from jaxclust.mixture.covariance.cholesky import factor_above, roots_of
+from jaxclust.mixture.expectation import softmax_parts
+from jaxclust.mixture.families.base import Family
+from jaxclust.mixture.families.missing import Completion
+from jaxclust.mixture.parameters import (
+    Components,
+    Mixture,
+    as_mixture,
+    as_one_mixture,
+    blank_unused,
+)
 
 T = TypeVar("T")
 
 
-def prepared(mixture: Mixture) -> tuple[Factored, Array]:
+def prepared(mixture: Mixture) -> tuple[Components, Array]:
     """One mixture as a ``[k, 1]`` block, and the origin that it has been moved to."""
     # An origin taken from the mixture keeps each row's result apart from the other rows.
     origin = lax.stop_gradient(mixture.means[jnp.argmax(mixture.weights)])[None]
@@ -30,24 +40,21 @@ def prepared(mixture: Mixture) -> tuple[Factored, Array]:
 
 
 def _map_completions(
-    use: Callable[[Completion], T], mixture: Mixture, X: Array, observed: Array
+    use: Callable[[Completion], T], family: Family, mixture: Mixture, chunk: Chunk
 ) -> T:
-    factored, origin = prepared(mixture)
-    plan = expectation.plan(X.shape, (1, len(mixture.weights)), mixture.is_diagonal, True)
-    rows = tiling.tile((X - origin, observed), plan.tile_rows)
-    return tiling.map_rows(lambda tile: missing.complete(use, factored, *tile), rows, len(X))
+    (components, origin), X = prepared(mixture), chunk.X
+    plan = family.plan(chunk.backend, X.shape, (1, len(mixture.weights)), True)
+    rows = tiling.tile(Tile(X - origin, None, chunk.observed), plan)
+    return tiling.map_rows(lambda tile: family.complete(use, components, tile), rows, len(X))
 
 
-def map_logits(
-    function: Callable[[Array], T], mixture: Mixture, X: Array, observed: Array | None
-) -> T:
+def map_logits(function: Callable[[Array], T], family: Family, mixture: Mixture, chunk: Chunk) -> T:
     """Apply ``function`` to one mixture's weighted log-densities ``[k, rows]``, tile by tile."""
-    if observed is not None:
-        return _map_completions(lambda found: function(found.logits[:, 0]), mixture, X, observed)
-    factored, origin = prepared(mixture)
-    logits = expectation.centred_logits(factored)
-    plan = tiling.plan(len(X), 1, mixture.means.size)
-    rows = tiling.tile(X - origin, plan.tile_rows)
+    if chunk.observed is not None:
+        return _map_completions(lambda found: function(found.logits[:, 0]), family, mixture, chunk)
+    (components, origin), X = prepared(mixture), chunk.X
+    logits = family.log_densities(components)
+    rows = tiling.tile(X - origin, tiling.plan(chunk.backend, len(X), 1, mixture.means.size))
     return tiling.map_rows(lambda x: function(logits(x)[:, 0]), rows, len(X))
 
 
@@ -65,12 +72,18 @@ def posterior(logits: Float[Array, "k rows"]) -> Float[Array, "k rows"]:
 
 @compiled("function")
 def _for_each_mixture(
-    function: Callable[[Array], Array], mixture: Mixture, X: Array, observed: Array | None
+    function: Callable[[Array], Array], mixture: Mixture, X: Array, observed: Any, backend: Backend
 ) -> Array:
-    batch = mixture.weights.shape[:-1]
+    batch, chunk = mixture.weights.shape[:-1], Chunk(X, None, observed, backend)
     flat = jax.tree.map(lambda a: a.reshape(-1, *a.shape[len(batch) :]), mixture)
-    results = lax.map(lambda one: map_logits(function, one, X, observed), flat)
+    results = lax.map(lambda one: map_logits(function, families.storing(one), one, chunk), flat)
     return results.reshape(*batch, *results.shape[1:])
+
+
+def _of_users_rows(function: Callable, mixture: Mixture, X: Any, observed: Any, mesh: Any) -> Array:
+    X, observed = inputs.as_gappy_table(X, observed)
+    mixture, backend = as_mixture(mixture, X.dtype, X.shape[1]), Backend.of(X, mesh=mesh)
+    return _for_each_mixture(function, mixture, X, observed, backend, mesh=mesh)
 
 
 def log_prob(
@@ -86,56 +99,63 @@ def log_prob(
         >>> round(float(mixture.log_prob(normal, [[0.0]])[0]), 4)
         -0.9189
     """
-    X, observed = inputs.as_gappy_table(X, observed)
-    return _for_each_mixture(
-        log_density, as_mixture(mixture, X.dtype, X.shape[1]), X, observed, mesh=mesh
-    )
+    return _of_users_rows(log_density, mixture, X, observed, mesh)
 
 
 def responsibilities(
     mixture: Mixture, X: Any, *, observed: Any = None, mesh: Mesh | None = None
 ) -> Float[Array, "*batch rows k"]:
     """The probability that each row came from each component. An unused slot gets 0."""
-    X, observed = inputs.as_gappy_table(X, observed)
-    return _for_each_mixture(
-        posterior, as_mixture(mixture, X.dtype, X.shape[1]), X, observed, mesh=mesh
-    )
+    return _of_users_rows(posterior, mixture, X, observed, mesh)
 
 
 def impute(mixture: Mixture, X: Any, *, observed: Any) -> Float[Array, "rows d"]:
     """Fill each missing cell with its expected value, given the rest of its row."""
     X, observed = inputs.as_gappy_table(X, observed)
-    return filled(as_mixture(as_one_mixture(mixture), X.dtype, X.shape[1]), X, observed)
+    mixture = as_mixture(as_one_mixture(mixture), X.dtype, X.shape[1])
+    return _impute(mixture, X, observed, Backend.of(X))
 
 
 @compiled()
-def filled(mixture: Mixture, X: Array, observed: Array) -> Array:
-    """``impute``, for checked arrays."""
+def _impute(mixture: Mixture, X: Array, observed: Any, backend: Backend) -> Array:
+    return filled((families.storing(mixture), mixture), Chunk(X, None, observed, backend))
+
+
+def filled(model: tuple[Family, Mixture], chunk: Chunk) -> Array:
+    """``impute``, for one chunk."""
+    family, mixture = model
+    if chunk.observed is None:
+        return chunk.X
     means = blank_unused(mixture).means[..., None]
 
     def expected(found: Completion) -> Array:
         return jnp.sum(posterior(found.logits) * (means + found.deviations[:, 0]), axis=0)
 
-    return jnp.where(observed, X, _map_completions(expected, mixture, X, observed))
+    return jnp.where(chunk.observed, chunk.X, _map_completions(expected, family, mixture, chunk))
 
 
 def sample(key: Array, mixture: Mixture, n: int) -> Float[Array, "n d"]:
     """Draw ``n`` independent rows from one mixture."""
-    return sample_with_labels(key, as_one_mixture(mixture), inputs.check_count("n", n))[0]
+    mixture = as_one_mixture(mixture)
+    return sample_with_labels(key, mixture, Backend.of(mixture.means), inputs.check_count("n", n))[
+        0
+    ]
 
 
 @compiled("n")
-def sample_with_labels(key: Array, mixture: Mixture, n: int) -> tuple[Array, Array]:
+def sample_with_labels(
+    key: Array, mixture: Mixture, backend: Backend, n: int
+) -> tuple[Array, Array]:
     """Draw ``n`` rows, and say which component each came from."""
     label_key, noise_key = jax.random.split(key)
     weights, means, covariances = mixture = blank_unused(mixture)
     labels = jax.random.choice(label_key, len(weights), (n,), p=weights)
     noise = jax.random.normal(noise_key, (n, means.shape[1]), means.dtype)
-    roots = jnp.sqrt(covariances) if mixture.is_diagonal else cholesky(mixture)
+    roots = jnp.sqrt(covariances) if mixture.is_diagonal else roots_of(mixture)
 
     def colour(block: tuple[Array, Array]) -> Array:
-        return means[block[0]] + times(roots[block[0]], block[1], mixture.is_diagonal)
+        return means[block[0]] + mixture.storage.times(roots[block[0]], block[1])
 
     return tiling.map_blocks(
-        colour, (labels, noise), tiling.plan(n, 1, roots[0].size).tile_rows, devices.ROWS
+        colour, (labels, noise), tiling.plan(backend, n, 1, roots[0].size).tile_rows, devices.ROWS
     ), labels

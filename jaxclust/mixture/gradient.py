@@ -1,52 +1,46 @@
 """The derivative of a fitted mixture in the rows and their weights, at EM's fixed point."""
 
-import functools
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jaxtyping import Float
 
-from jaxclust.core import frame, implicit, tiling
-from jaxclust.mixture import constraint, expectation, maximisation, models, unobserved
-from jaxclust.mixture.maximisation import Maximum
-from jaxclust.mixture.parameters import Mixture, outer, rescale
-from jaxclust.mixture.rule import Rule
-from jaxclust.mixture.trial import Trial
+from jaxclust.core import implicit, tiling
+from jaxclust.core.backend import Backend
+from jaxclust.data import tables
+from jaxclust.data.standardizer import Standardizer
+from jaxclust.mixture import steps
+from jaxclust.mixture.covariance import cholesky
+from jaxclust.mixture.expectation import Expectation
+from jaxclust.mixture.families.base import Family, MStepConfig
+from jaxclust.mixture.parameters import Mixture, to_users
 
 
 class Solution(NamedTuple):
-    """A search's winner as a standardised block of one, its M-step, and its table's origin."""
+    """A search's winner as a standardised block of one, with all that its next step needs."""
 
-    winner: Maximum
-    rule: Rule
-    origin: Float[Array, " d"]
-
-    @classmethod
-    def of(cls, winner: Trial, rule: Rule, origin: Array) -> "Solution":
-        """From the winner's last state."""
-        return cls(Maximum(winner.scored, winner.axes, winner.n_borrowing), rule, origin)
+    state: steps.EMState
+    config: MStepConfig
+    standardizer: Standardizer
+    family: Family
+    backend: Backend
 
 
 def _formula(
-    names: Sequence[str], inputs: tuple[Array, Array | None], constants: tuple[Solution, Any]
+    inputs: tuple[Array, Array | None], constants: tuple[Solution, Any]
 ) -> tuple[Mixture, Array]:
-    (winner, rule, origin), observed = constants
-    table = frame.in_frame(*inputs, observed, origin, rule.scale)
-    best = winner.factored.mixture
-    plan = expectation.plan(
-        table.values.shape, best.weights.shape, best.is_diagonal, observed is not None
-    )
-    rows = tiling.tile(table.rows, plan.tile_rows)
+    (state, config, standardizer, family, backend), observed = constants
+    table, best = tables.for_gradient(*inputs, observed, standardizer, backend), state.mixture
+    plan = family.plan(backend, table.values.shape, best.weights.shape, observed is not None)
+    em = steps.EM(family.general, config, table.tiles(plan, skips_padding=False))
 
     # Moves are measured in each parameter's own uncertainty, and unused slots have none.
     used = best.weights > 0
     root = jnp.sqrt(jnp.where(used, best.weights, 1))
     spread = jnp.sqrt(best.variances)
     reach = spread / root[..., None]
-    units = Mixture(root, reach, outer(reach, spread, best.is_diagonal))
+    units = Mixture(root, reach, best.storage.outer(reach, spread))
 
     def moved(move: Mixture) -> Mixture:
         shift = tiling.choose(
@@ -54,36 +48,22 @@ def _formula(
         )
         return jax.tree.map(jnp.add, best, shift).symmetrised()
 
-    def expect(move: Mixture) -> expectation.Expectation:
-        factored = maximisation.prepare(moved(move))
-        return expectation.expect(factored, rows, exact=True, rounding=rule.rounding)
+    def e_step(move: Mixture) -> Expectation:
+        return em.e_step(cholesky.prepare(moved(move)), state.model, exact=True)
 
     def step(move: Mixture) -> Mixture:
-        found = expect(move)
-        moments = unobserved.fill(
-            found.moments, found.coverage, models.look_up(names, rule.model[None])
-        )
-        after = rule.follow(names, winner, moments, constraint.fixed_sweeps(names))
-        return jax.tree.map(lambda a, b, unit: (a - b) / unit, after.factored.mixture, best, units)
+        found = state._replace(statistics=e_step(move).statistics)
+        after = steps.m_step(family, config, found, is_differentiable=True).components.mixture
+        return jax.tree.map(lambda a, b, unit: (a - b) / unit, after, best, units)
 
     move = implicit.fixed_point(step, jax.tree.map(jnp.zeros_like, best))
-    mixture = rescale(tiling.take(moved(move), 0), rule.scale, origin)
-    return mixture, expect(move).log_likelihood[0] - table.log_volume
+    log_likelihood = e_step(move).log_likelihood[0] - standardizer.log_volume(table.observed_shares)
+    return to_users(tiling.take(moved(move), 0), standardizer), log_likelihood
 
 
-def attach(
-    fit: Any,
-    solution: Solution,
-    names: Sequence[str],
-    X: Array,
-    weights: Array | None,
-    observed: Array | None,
-) -> Any:
+def attach(fit: Any, solution: Solution, X: Array, weights: Any, observed: Any) -> Any:
     """Give a result's ``mixture`` and ``log_likelihood`` their derivatives."""
-    mixture, log_likelihood = implicit.standing_for(
-        functools.partial(_formula, names),
-        (fit.mixture, fit.log_likelihood),
-        (X, weights),
-        (solution, observed),
+    mixture, log_likelihood = implicit.with_jvp(
+        _formula, (fit.mixture, fit.log_likelihood), (X, weights), (solution, observed)
     )
     return fit._replace(mixture=mixture, log_likelihood=log_likelihood)

@@ -1,14 +1,17 @@
-"""The parameters of a Gaussian mixture, and the few operations that care how they are stored."""
+"""A mixture's parameters, and the sufficient statistics that an M-step makes them from."""
 
-from typing import NamedTuple
+import math
+from typing import Any, NamedTuple, TypeVar
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jaxtyping import Float
 
-from jaxclust.core.arrays import apply
-from jaxclust.core.frame import Table
+from jaxclust.core.arrays import lead, namespace, weigh
 from jaxclust.core.tiling import choose
+from jaxclust.data.standardizer import Standardizer
+from jaxclust.mixture.matrices import DIAGONAL, Storage, storage_of
 
 
 class Mixture(NamedTuple):
@@ -25,19 +28,24 @@ class Mixture(NamedTuple):
     covariances: Float[Array, "*batch k d d"] | Float[Array, "*batch k d"]
 
     @property
+    def storage(self) -> Storage:
+        """How ``covariances`` is stored."""
+        return storage_of(self.covariances, self.means)
+
+    @property
     def is_diagonal(self) -> bool:
         """Whether ``covariances`` holds variances only."""
-        return self.covariances.ndim == self.means.ndim
+        return self.storage is DIAGONAL
 
     @property
     def variances(self) -> Float[Array, "*batch k d"]:
         """The diagonal of each covariance."""
-        return self.covariances if self.is_diagonal else diagonal(self.covariances)
+        return self.storage.diagonal(self.covariances)
 
     @property
     def n_components(self) -> Array:
         """How many slots are in use."""
-        return jnp.sum(self.weights > 0, axis=-1, dtype=jnp.int32)
+        return (self.weights > 0).sum(axis=-1, dtype=np.int32)
 
     def symmetrised(self) -> "Mixture":
         """The same mixture, through which a covariance's gradient comes out symmetric."""
@@ -46,70 +54,110 @@ class Mixture(NamedTuple):
         return self._replace(covariances=(self.covariances + self.covariances.mT) / 2)
 
 
-def identity_like(matrices: Array) -> Array:
-    """A boolean identity that broadcasts against a batch of matrices."""
-    return jnp.expand_dims(jnp.eye(matrices.shape[-2], dtype=bool), range(matrices.ndim - 2))
+class Statistics(NamedTuple):
+    """The weight, the mean and the covariance of the rows that each component is responsible for.
+
+    They are free of any model, so a candidate can change its model, or split along an axis that
+    its model does not see.
+    """
+
+    weights: Float[Array, "*batch k"]
+    means: Float[Array, "*batch k d"]
+    covariances: Float[Array, "*batch k d d"] | Float[Array, "*batch k d"]
+
+    @property
+    def storage(self) -> Storage:
+        """How ``covariances`` is stored."""
+        return storage_of(self.covariances, self.means)
+
+    @property
+    def variances(self) -> Float[Array, "*batch k d"]:
+        """The diagonal of each covariance."""
+        return self.storage.diagonal(self.covariances)
 
 
-def diagonal(matrices: Array) -> Array:
-    """The diagonal of each matrix, in a form that fuses with its neighbours."""
-    return jnp.sum(jnp.where(identity_like(matrices), matrices, 0), axis=-1)
+class Components(NamedTuple):
+    """A mixture that is ready for an E-step.
+
+    Attributes:
+        mixture: Its parameters.
+        precision_cholesky: Lower-triangular A with ``A @ covariance @ A.T = I``, stored as the
+            covariances are.
+        discounts: Factors that an E-step multiplies the components' densities by, or None.
+    """
+
+    mixture: Mixture
+    precision_cholesky: Array
+    discounts: Float[Array, "*batch k"] | None = None
+
+    @property
+    def precision_diagonals(self) -> Float[Array, "*batch k d"]:
+        """The diagonal of each precision matrix."""
+        return self.mixture.storage.gram_diagonal(self.precision_cholesky)
+
+    @property
+    def log_determinants(self) -> Float[Array, "*batch k"]:
+        """The logarithm of each covariance's determinant."""
+        return -2 * jnp.sum(jnp.log(self.mixture.storage.diagonal(self.precision_cholesky)), -1)
+
+    @property
+    def log_peaks(self) -> Float[Array, "*batch k"]:
+        """The logarithm of each weighted Gaussian's density at its mean."""
+        weights, means, _ = self.mixture
+        peaks = -0.5 * (self.log_determinants + means.shape[-1] * math.log(math.tau))
+        # Finite, so that it can pass through a product and a gradient.
+        lowest = jnp.finfo(weights.dtype).min / 4
+        return jnp.where(weights == 0, lowest, peaks + jnp.log(jnp.where(weights == 0, 1, weights)))
 
 
-def from_variances(variances: Array, is_diagonal: bool) -> Array:
-    """Store variances as covariances."""
-    if is_diagonal:
-        return variances
-    return jnp.where(identity_like(variances[..., None]), variances[..., None], 0)
+Moments = TypeVar("Moments", Mixture, Statistics)
 
 
-def widen(mixture: Mixture, variances: Array) -> Mixture:
+def widen(moments: Moments, variances: Any) -> Moments:
     """Add to the diagonal of each covariance."""
-    added = from_variances(variances, mixture.is_diagonal)
-    return mixture._replace(covariances=mixture.covariances + added)
+    added = moments.storage.from_diagonal(variances)
+    return moments._replace(covariances=moments.covariances + added)
 
 
-def outer(left: Array, right: Array, is_diagonal: bool) -> Array:
-    """The outer products of two batches of vectors, stored as covariances are."""
-    return left * right if is_diagonal else left[..., :, None] * right[..., None, :]
+def pooled(moments: Moments) -> Array:
+    """The weighted mean of a block's covariances, repeated for each component."""
+    mean = jnp.sum(weigh(moments.weights, moments.covariances), axis=1, keepdims=True)
+    return jnp.broadcast_to(mean, moments.covariances.shape)
 
 
-def times(matrices: Array, vectors: Array, is_diagonal: bool) -> Array:
-    """Multiply vectors by matrices that are stored as covariances are."""
-    return matrices * vectors if is_diagonal else apply(matrices, vectors)
+def merged(moments: Moments) -> Moments:
+    """For each candidate of a block, the one component that has the moments of all together."""
+    mean = weigh(moments.weights, moments.means).sum(axis=1, keepdims=True)
+    gaps = moments.means - mean
+    scatters = moments.covariances + moments.storage.outer(gaps, gaps)
+    covariance = weigh(moments.weights, scatters).sum(axis=1, keepdims=True)
+    return type(moments)(namespace(mean).ones_like(mean[..., 0]), mean, covariance)
 
 
-def weigh(factors: Array, array: Array) -> Array:
-    """Multiply ``array`` by ``factors`` on its leading axes."""
-    return jnp.expand_dims(factors, range(factors.ndim, array.ndim)) * array
-
-
-def blank_unused(mixture: Mixture) -> Mixture:
+def blank_unused(moments: Moments) -> Moments:
     """Put a standard normal in each unused slot, so that whatever it held cannot spread."""
-    blank = from_variances(jnp.ones_like(mixture.means), mixture.is_diagonal)
-    return choose(
-        mixture.weights == 0,
-        Mixture(mixture.weights, jnp.zeros_like(mixture.means), blank),
-        mixture,
-    )
+    identity = moments.storage.from_diagonal(jnp.ones_like(moments.means))
+    blank = moments._replace(means=jnp.zeros_like(moments.means), covariances=identity)
+    return choose(moments.weights == 0, blank, moments)
 
 
-def rescale(mixture: Mixture, scale: Float[Array, " d"], shift: Float[Array, " d"]) -> Mixture:
-    """The mixture of ``x * scale + shift``."""
-    scale, shift = (jnp.broadcast_to(vector, mixture.means.shape) for vector in (scale, shift))
-    covariances = mixture.covariances * outer(scale, scale, mixture.is_diagonal)
-    return Mixture(mixture.weights, mixture.means * scale + shift, covariances)
+def to_users(moments: Moments, standardizer: Standardizer) -> Moments:
+    """From standardised units to the user's. On the host, the result is float64."""
+    weights, means, covariances = moments
+    if namespace(moments, standardizer) is np:
+        weights = weights.astype(np.float64)
+    scale = lead(standardizer.scale, means)
+    covariances = covariances * moments.storage.outer(scale, scale)
+    return type(moments)(weights, standardizer.inverse_transform(means), covariances)
 
 
-def to_table(mixture: Mixture, table: Table) -> Mixture:
-    """A block of mixtures in a table's standardised units. A part that is None stays None."""
+def from_users(mixture: Mixture, standardizer: Standardizer, n_batch_axes: int = 0) -> Mixture:
+    """From the user's units to standardised ones. A part that is None stays None."""
     weights, means, covariances = mixture
-    scale = table.scale[None, None]
-    if means is not None:
-        means = (means - table.origin[None, None]) / scale
     if covariances is not None:
-        covariances = covariances / outer(scale, scale, covariances.ndim == 3)
-    return Mixture(weights, means, covariances)
+        scale = standardizer.scale[(None,) * (n_batch_axes + 1)]
+        covariances = covariances / storage_of(covariances, scale).outer(scale, scale)
+    return Mixture(weights, None if means is None else standardizer.transform(means), covariances)
 
 
 def as_mixture(mixture: Mixture, dtype: jnp.dtype, n_columns: int | None = None) -> Mixture:

@@ -8,14 +8,9 @@ from jax import Array
 from jaxtyping import Float
 
 from jaxclust.core.arrays import gram
-from jaxclust.mixture.factor import cholesky
-from jaxclust.mixture.parameters import (
-    Mixture,
-    as_floats,
-    blank_unused,
-    diagonal,
-    from_variances,
-)
+from jaxclust.mixture.covariance.cholesky import roots_of
+from jaxclust.mixture.matrices import DENSE
+from jaxclust.mixture.parameters import Mixture, as_floats, blank_unused
 
 # Its weight and gradient are exactly 0, and unlike minus infinity it survives weight decay.
 _UNUSED = -1e30
@@ -54,8 +49,8 @@ def unconstrain(mixture: Mixture) -> Unconstrained:
     logits = jnp.where(weights > 0, jnp.log(jnp.where(weights > 0, weights, 1)), _UNUSED)
     if mixture.is_diagonal:
         return Unconstrained(logits, means, jnp.log(covariances) / 2, None)
-    roots = cholesky(mixture)
-    scales = diagonal(roots)
+    roots = roots_of(mixture)
+    scales = DENSE.diagonal(roots)
     return Unconstrained(logits, means, jnp.log(scales), jnp.tril(roots / scales[..., None], -1))
 
 
@@ -64,5 +59,5 @@ def constrain(free: Unconstrained) -> Mixture:
     weights, scales = jax.nn.softmax(free.logits, axis=-1), jnp.exp(free.log_scales)
     if free.couplings is None:
         return Mixture(weights, free.means, scales**2)
-    roots = scales[..., None] * jnp.tril(free.couplings, -1) + from_variances(scales, False)
+    roots = scales[..., None] * jnp.tril(free.couplings, -1) + DENSE.from_diagonal(scales)
     return Mixture(weights, free.means, gram(jnp.swapaxes(roots, -1, -2)))

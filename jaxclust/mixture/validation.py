@@ -9,12 +9,15 @@ from jax import Array, lax
 from jax.sharding import Mesh
 from jaxtyping import Float, Int
 
-from jaxclust.core import inputs, tiling
-from jaxclust.core.frame import standardise
+from jaxclust.core import inputs, loops, tiling
+from jaxclust.core.arrays import product, ratio
+from jaxclust.core.backend import Backend
 from jaxclust.core.programs import searching
-from jaxclust.core.race import race
-from jaxclust.mixture import expectation, limits, models, restarts, selection, starts, trial
-from jaxclust.mixture.trial import Trial
+from jaxclust.data import limits
+from jaxclust.data.tables import standardise
+from jaxclust.mixture import families, fitting, starts, steps
+from jaxclust.mixture.families.base import Family, MStepConfig
+from jaxclust.mixture.steps import EM, EMState
 
 
 class CrossValidation(NamedTuple):
@@ -67,16 +70,16 @@ def cross_validate(
         inputs.check_count("max_components", max_components),
         inputs.check_count("n_init", n_init),
     )
-    name = models.check_name(covariance_type)
+    family, backend = families.of(covariance_type).general, Backend.of(X, tile_bytes, mesh)
     X, observed = inputs.as_gappy_table(X, observed, n_folds, "n_folds")
-    models.check_memory([name], math.prod(sizes), sizes[1], X.shape[1])
+    family.check_memory(math.prod(sizes), sizes[1], X.shape[1], backend)
     weights, max_steps = inputs.as_weights(weights, X), inputs.as_limit("max_steps", max_steps)
     return _cross_validate(
-        key, X, weights, observed, max_steps, tol, sizes, name, tile_bytes, mesh=mesh
+        key, X, weights, observed, max_steps, tol, family, backend, sizes, mesh=mesh
     )
 
 
-@searching("sizes", "name", "tile_bytes")
+@searching("sizes")
 def _cross_validate(
     key: Array,
     X: Array,
@@ -84,65 +87,60 @@ def _cross_validate(
     observed: Array | None,
     max_steps: Array,
     tol: Array,
+    family: Family,
+    backend: Backend,
     sizes: tuple[int, int, int],
-    name: str,
-    tile_bytes: int | None,
 ) -> CrossValidation:
-    (n_folds, k, n_init), is_diagonal = sizes, models.axis_aligned([name])
-    table = standardise(X, weights, observed, one_scale=models.are_round([name]))
-    supported = limits.measure(table, is_diagonal)
-    supported = supported._replace(support=supported.support * (1 - 1 / n_folds))
+    n_folds, k, n_init = sizes
+    table, standardizer = standardise(X, weights, observed, family.is_round, backend)
+    found = limits.measure(table, family.has_correlations)
+    config = MStepConfig.guarded(
+        table.units, found._replace(support=found.support * (1 - 1 / n_folds))
+    )
     fold_key, key = jax.random.split(key)
     order = jnp.argsort(jnp.where(table.weights > 0, jax.random.uniform(fold_key, (len(X),)), 2))
     folds = jnp.argsort(order).astype(jnp.int32) % n_folds
-    slots = (restarts.block_size(table, n_folds * k * n_init, k), k)
-    plan = expectation.plan(
-        X.shape, slots, is_diagonal, observed is not None, tile_bytes=tile_bytes
-    )
-    rows = tiling.tile(
-        table.rows, plan.tile_rows, None if weights is None else tiling.n_used(weights)
-    )
-    tiled_folds = tiling.tile(folds, plan.tile_rows).tiles
+    slots = (fitting.block_size(table, n_folds * k * n_init, k), k)
+    plan = family.plan(backend, X.shape, slots, observed is not None)
+    rows, tiled_folds = table.tiles(plan), tiling.tile(folds, plan).arrays
 
-    def rows_of(own: Array, held_out: bool) -> tiling.Rows:
-        """The rows, with a weight for each candidate of a block."""
-        x, amounts, *mask = rows.tiles
+    def em_on(own: Array, held_out: bool) -> EM:
+        """The rows get a weight for each candidate of a block."""
         counts = (tiled_folds[:, None] == own[None, :, None]) == held_out
-        return rows._replace(tiles=(x, jnp.where(counts, amounts[:, None], 0), *mask))
+        tiles = rows.arrays._replace(weights=jnp.where(counts, rows.arrays.weights[:, None], 0))
+        return EM(family, config, rows._replace(arrays=tiles))
 
     def seed(fold: Array) -> Any:
-        training = table._replace(
-            weights=jnp.where(folds == fold, 0, table.weights), is_unweighted=False
-        )
+        amounts = jnp.where(folds == fold, 0, table.weights)
+        training = table._replace(weights=amounts, n_used=tiling.n_used(amounts))
         used = jnp.repeat(jnp.tri(k, dtype=bool), n_init, axis=0)
         return starts.draw(
-            jax.random.fold_in(key, fold), training, k * n_init, k, is_diagonal, used=used
+            jax.random.fold_in(key, fold), training, family, k * n_init, k, used=used
         )
 
-    def advance(block: tuple[Trial, Array]) -> tuple[Trial, Array]:
-        trials, own = block
-        model = models.look_up([name], 0 * own)
-        return trial.advance(trials, model, supported, rows_of(own, False)), own
+    def advance(block: tuple[EMState, Array]) -> tuple[EMState, Array]:
+        return em_on(block[1], False).round(block[0]), block[1]
 
-    def review(batch: tuple[Trial, Array]) -> tuple[Array, Array]:
-        return selection.is_running(batch[0], tol, max_steps), batch[0].n_steps
+    def priority(batch: tuple[EMState, Array]) -> tuple[Array, Array]:
+        return batch[0].is_running(tol, max_steps), batch[0].n_steps
 
-    def score(block: tuple[Trial, Array]) -> Array:
-        held_out = rows_of(block[1], True)
-        found = expectation.expect(block[0].scored, held_out, True, rounding=supported.rounding)
+    def score(block: tuple[EMState, Array]) -> Array:
+        found = em_on(block[1], True).e_step(block[0].components, block[0].model, exact=True)
         return jnp.stack([found.log_likelihood, found.penalty], axis=1)
 
     each = jnp.arange(n_folds, dtype=jnp.int32)
-    moments = jax.tree.map(lambda a: a.reshape(-1, *a.shape[2:]), lax.map(seed, each))
-    batch = (trial.begin(moments, [name]), jnp.repeat(each, k * n_init))
-    batch = race(batch, advance, review, plan.block)
+    statistics = jax.tree.map(lambda a: a.reshape(-1, *a.shape[2:]), lax.map(seed, each))
+    batch = (steps.init(statistics, family), jnp.repeat(each, k * n_init))
+    batch = loops.schedule(batch, advance, priority, plan.block)
     merits = jnp.where(batch[0].is_sound, batch[0].curve[:, -1], -jnp.inf).reshape(-1, n_init)
     winners = tiling.take(batch, jnp.argmax(merits, axis=1) + n_init * jnp.arange(len(merits)))
     by_fold, penalties = tiling.map_blocks(score, winners, plan.block).T.reshape(2, n_folds, k)
 
     in_fold = jnp.where(folds[None] == each[:, None], table.weights[None], 0)
     shares = jnp.sum(in_fold, axis=1, keepdims=True) / jnp.sum(table.weights)
-    by_fold -= table.log_volume_of(in_fold)[:, None]
+    is_seen = jnp.ones_like(X) if observed is None else observed.astype(X.dtype)
+    seen = ratio(product("ft,td->fd", in_fold, is_seen), jnp.sum(in_fold, axis=1, keepdims=True))
+    by_fold -= standardizer.log_volume(seen)[:, None]
     overall, penalty = (
         jnp.sum(jnp.where(shares > 0, shares * part, 0), axis=0) for part in (by_fold, penalties)
     )

@@ -10,8 +10,9 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Float, Int
 
-from jaxclust.core import devices, tiling
+from jaxclust.core import tiling
 from jaxclust.core.arrays import ratio
+from jaxclust.core.backend import Backend
 from jaxclust.core.programs import compiled
 from jaxclust.directed.regions import Regions
 from jaxclust.series import attribution, views
@@ -36,6 +37,7 @@ class Block(NamedTuple):
     raw: Float[Array, "series channels time"]
     centred: Float[Array, "series channels time"]
     lengths: Int[Array, " series"]
+    backend: Backend
 
 
 @dataclasses.dataclass(frozen=True)
@@ -104,7 +106,7 @@ class Layout:
             )
             # On a CPU, a group's events stay in the cache, and its loop ends with its last event.
             results.append(
-                lax.map(of_group, inputs) if devices.on_cpu() else jax.vmap(of_group)(inputs)
+                jax.vmap(of_group)(inputs) if block.backend.batches else lax.map(of_group, inputs)
             )
         return results
 

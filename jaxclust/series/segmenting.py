@@ -9,12 +9,12 @@ from jax import Array
 from jaxtyping import Bool, Float
 
 from jaxclust import disparity as disparities
-from jaxclust import kmeans
 from jaxclust.core import inputs, tiling
 from jaxclust.core.arrays import first_least
+from jaxclust.core.backend import Backend
 from jaxclust.core.programs import compiled, run_search
-from jaxclust.directed import problem, subsets
-from jaxclust.directed.problem import Design
+from jaxclust.directed import problem, segmentation, subsets
+from jaxclust.directed.problem import RegionsConfig
 from jaxclust.directed.regions import Regions
 
 METHODS = ("directed", "kmeans")
@@ -68,51 +68,55 @@ def search(
         raise ValueError(
             f"events is empty: its shape is {jnp.shape(events)}. Pad it with class -1."
         )
-    least = inputs.check_count("min_regions", min_regions, 2)
-    design = Design(
-        inputs.check_choice("search", method, METHODS),
-        inputs.check_count("n_classes", n_classes),
-        least,
-        inputs.check_count("max_regions", max_regions, least),
-        disparities.resolve(disparity),
-        inputs.check_count("n_segmentations", n_best),
-        False,
-        True,
-        None,
+    method = inputs.check_choice("search", method, METHODS)
+    n_classes = inputs.check_count("n_classes", n_classes)
+    config = RegionsConfig.checked(
+        method, n_classes, min_regions, max_regions, disparity, is_padded=True
     )
-    return _search(key, events, classes, inputs.as_count("n_trials", n_trials), design)
+    n_trials = inputs.as_count("n_trials", n_trials)
+    n_best = inputs.check_count("n_segmentations", n_best)
+    return _search(key, events, classes, n_trials, Backend.of(events), config, n_best)
 
 
-@compiled("design")
+@compiled("config", "n_best")
 def _search(
-    key: Array, events: Array, classes: Array, n_trials: Array, design: Design
+    key: Array,
+    events: Array,
+    classes: Array,
+    n_trials: Array,
+    backend: Backend,
+    config: RegionsConfig,
+    n_best: int,
 ) -> Segmentations:
-    one = functools.partial(run_search, functools.partial(_search_group, design), n_trials)
+    of_group = functools.partial(_search_group, config, n_best, backend)
+    one = functools.partial(run_search, backend, of_group, n_trials)
     return jax.vmap(one)(jax.random.split(key, len(events)), events, classes)
 
 
-def _search_group(design: Design, n_trials: Array, key: Array, X: Array, y: Array) -> Segmentations:
-    k, is_present = design.max_regions, y >= 0
+def _search_group(
+    config: RegionsConfig,
+    n_best: int,
+    backend: Backend,
+    n_trials: Array,
+    key: Array,
+    X: Array,
+    y: Array,
+) -> Segmentations:
+    k, is_present = config.max_regions, y >= 0
     # A group without events searches on a stand-in, and its regions come out empty.
     stand_in = ~jnp.any(is_present) & (jnp.arange(len(y)) == 0)
-    table, origin, scale = problem.standardise(X, jnp.where(stand_in, 0, y), None, design.n_classes)
-    if design.method == "directed":
-        rows = subsets.random(key, table, n_trials, design, design.population_size)
+    y = jnp.where(stand_in, 0, y)
+    table, standardizer = problem.standardise(X, y, None, config.n_classes, backend)
+    scale = standardizer.scale
+    if config.method == "directed":
+        rows = subsets.random(key, table, n_trials, config, n_best)
         alone = jnp.full(k, -1, jnp.int32).at[0].set(jnp.argmax(is_present).astype(jnp.int32))
         rows = rows.at[0].set(jnp.where(rows[0, 0] < 0, alone, rows[0]))
         regions = Regions(X[rows], rows >= 0, scale)
     else:
-        fit = functools.partial(
-            kmeans.fit,
-            X=table.values,
-            n_clusters=range(design.min_regions, k + 1),
-            weights=table.amounts,
-        )
-        centers = jax.vmap(fit)(jax.random.split(key, design.population_size)).centers
-        spread = jnp.where(jnp.isinf(scale), 0, scale)
-        regions = Regions(
-            centers * spread[None, None] + origin[None, None], ~jnp.isnan(centers[..., 0]), scale
-        )
+        fit = jax.vmap(lambda own: segmentation.undirected(own, table, standardizer, config))
+        centers = fit(jax.random.split(key, n_best))
+        regions = Regions(centers, ~jnp.isnan(centers[..., 0]), scale)
     own = first_least(regions.squares(X.T))
     is_in = (own[:, None] == jnp.arange(k, dtype=jnp.int32)[None, :, None]) & is_present[None, None]
     cells = jnp.stack([X.T, -X.T], axis=1)[None, None]

@@ -1,9 +1,9 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pytest
 
-from jaxclust.core import genetic, sampling
-from jaxclust.core.race import race
+from jaxclust.core import genetic, loops, sampling
 
 
 def test_selection_keeps_the_best_of_each_niche_and_no_nan():
@@ -38,13 +38,16 @@ def test_the_genetic_loop_finds_a_minimum_and_then_stalls():
     assert state.stalled > 20
 
 
-def test_a_race_works_until_nobody_needs_more_or_the_rounds_run_out():
-    def review(left):
-        return left > 0, left
+@pytest.mark.parametrize("xp", [jnp, np])
+def test_a_schedule_works_until_nobody_needs_more_or_the_rounds_run_out(xp):
+    def run(**limit):
+        start = xp.array([3, 0, 5, 1])
+        return loops.schedule(
+            start, lambda left: left - 1, lambda left: (left > 0, left), 1, **limit
+        )
 
-    start = jnp.array([3, 0, 5, 1])
-    assert race(start, lambda left: left - 1, review, 1).tolist() == [0, 0, 0, 0]
-    assert race(start, lambda left: left - 1, review, 1, max_rounds=2).tolist() == [2, 0, 5, 0]
+    assert run().tolist() == [0, 0, 0, 0]
+    assert run(max_rounds=2).tolist() == [2, 0, 5, 0]
 
 
 def test_rows_are_drawn_by_weight_and_never_at_weight_zero():

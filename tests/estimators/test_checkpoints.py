@@ -11,8 +11,9 @@ import pytest
 import sklearn
 
 from jaxclust import GAKREM, datasets
-from jaxclust.estimators.checkpoints import Checkpoint
-from jaxclust.gakrem.criteria import aic, bic
+from jaxclust.data.checkpoints import Checkpoint
+from jaxclust.data.dataset import Dataset
+from jaxclust.gakrem.criteria import aic, bic, probe_scores
 from tests.oracles import blobs
 
 X = blobs(1000, 2, 20, gap=12.0)[0]
@@ -40,7 +41,7 @@ def interrupt_after_each_save(monkeypatch):
 def test_a_search_that_is_stopped_at_every_generation_ends_the_same(
     rows, memory, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr("jaxclust.estimators.gakrem_stages._FEW_ROWS", 2**15)
+    monkeypatch.setattr("jaxclust.gakrem.tuning.FEW_ROWS", 2**15)
     with sklearn.config_context(working_memory=memory):
         expected, model = search().fit(rows), search(checkpoint=tmp_path / "search")
         interrupt_after_each_save(monkeypatch)
@@ -130,7 +131,9 @@ CRITERIA = {
 
 
 def checkpoint(path, criterion):
-    return Checkpoint(path, X, np.ones(len(X)), {"criterion": criterion}, True)
+    return Checkpoint(
+        path, Dataset(X, np.ones(len(X))), {"criterion": criterion}, probe_scores(criterion)
+    )
 
 
 @pytest.mark.parametrize("kind", CRITERIA)
@@ -164,3 +167,20 @@ def test_a_search_in_the_first_format_goes_on_and_then_knows_its_criterion(tmp_p
     assert model.criterion_ == pytest.approx(6 * 11 + 2 * 1130.26, abs=0.05)
     with pytest.raises(ValueError, match="differs in its criterion"):
         search(criterion=CRITERIA["partial"](60), checkpoint=path).fit(rows)
+
+
+def test_the_members_of_a_released_checkpoint_become_the_population(tmp_path, monkeypatch):
+    """The file is of the default search, stopped after it had widened to 32 slots."""
+    first = Path(__file__).parents[1] / "stored" / "version1" / "widened_checkpoint.npz"
+    rows = np.load(first.with_name("widened_rows.npy"))
+    model = GAKREM(random_state=0, checkpoint=shutil.copy(first, tmp_path))
+    with monkeypatch.context() as patch:
+        interrupt_after_each_save(patch)
+        with pytest.raises(KeyboardInterrupt):
+            model.fit(rows)
+    history, n_stored = model.fit(rows).history_, 7
+    # The stored leader is scored again in the present units, and has lost nothing by that.
+    before, after = (history["log_likelihood"][n_stored - i] for i in (2, 1))
+    assert history["n_components"][n_stored - 1] >= 20
+    assert after > before - 0.01
+    assert model.criterion_ == pytest.approx(GAKREM(random_state=0).fit(rows).criterion_, abs=2)

@@ -8,7 +8,10 @@ from sklearn.metrics import adjusted_rand_score
 
 from jaxclust import GAKREM, gakrem
 from jaxclust.core import tiling
-from jaxclust.mixture import expectation, maximisation
+from jaxclust.core.backend import CPU
+from jaxclust.data.tables import Tile
+from jaxclust.mixture import Mixture, families, steps
+from jaxclust.mixture.covariance import cholesky
 from tests.oracles import blobs, log_density, log_joint
 
 N_ROWS = 900
@@ -66,14 +69,16 @@ def test_the_e_step_weighs_components_by_their_expected_log_density(exact):
 
     @jax.jit
     def run(block, X):
-        rows = tiling.tile((X, jax.numpy.ones(len(X))), 128)
-        return expectation.expect(maximisation.prepare(block), rows, exact, rounding=rounding)
+        rows = tiling.tile(Tile(X, jax.numpy.ones(len(X))), tiling.Plan(CPU, 128))
+        return steps.e_step(families.of("full"), cholesky.prepare(block), rows, rounding, exact)
 
-    block = expectation.Mixture(*(np.float32(part)[None] for part in parameters))
+    block = Mixture(*(np.float32(part)[None] for part in parameters))
     found, plain = run(block, np.float32(X)), special.logsumexp(logits, axis=1).mean()
     assert found.log_likelihood[0] == pytest.approx(plain, abs=1e-5)
     assert found.penalty[0] == pytest.approx(
         plain - special.logsumexp(expected, 1).mean(), abs=1e-5
     )
     shares = special.softmax(expected, axis=1)
-    np.testing.assert_allclose(found.moments.means[0], shares.T @ X / shares.sum(0)[:, None], 1e-4)
+    np.testing.assert_allclose(
+        found.statistics.means[0], shares.T @ X / shares.sum(0)[:, None], 1e-4
+    )

@@ -3,7 +3,7 @@
 import jax
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from sklearn import mixture as scikit
 from sklearn.metrics import adjusted_rand_score
@@ -49,6 +49,8 @@ def test_one_component_has_the_samples_moments_in_any_order_of_columns(seed, nam
 
 
 @given(st.integers(0, 999), st.sampled_from([0.1, 0.4, 0.7]), st.sampled_from([1, 30]))
+@example(228, 0.4, 1)
+@example(232, 0.1, 1)
 def test_exact_zeros_are_one_component(seed, share, noise):
     rng = np.random.default_rng(seed)
     is_zero = rng.random(N_ROWS) < share

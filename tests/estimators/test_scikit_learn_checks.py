@@ -14,12 +14,12 @@ ESTIMATORS = [
 
 
 def expected_failures(estimator):
-    reasons = {
-        "check_sample_weight_equivalence_on_dense_data": (
+    reasons = {}
+    if not isinstance(estimator, GaussianMixture):
+        reasons["check_sample_weight_equivalence_on_dense_data"] = (
             "Weights and repeats give the same objective, but the search draws other rows from "
             "them, so its clusters come in another order or from another optimum."
         )
-    }
     if isinstance(estimator, DirectedSegmentation):
         reasons["check_class_weight_classifiers"] = (
             "A region without any row of the heavy class predicts another, whatever the weights."

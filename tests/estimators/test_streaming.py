@@ -9,7 +9,8 @@ import sklearn
 from sklearn import cluster
 
 from jaxclust import GAKREM, DirectedSegmentation, GaussianMixture, KMeans, mixture
-from jaxclust.estimators.rows import samples, tables
+from jaxclust.data import samples
+from jaxclust.estimators.validation import make_key
 from tests.oracles import blobs, log_density, scikit_em, start_at
 
 X, CLASSES = blobs(20_000, 2, 3, gap=4.0)
@@ -81,6 +82,33 @@ class TestExactPasses:
                 score, 1e-3 if "cos" in str(model) else 1e-5
             )
 
+    @pytest.mark.parametrize("tol", [1e-3, 1e-5])
+    def test_em_stops_at_the_step_that_it_does_in_memory(self, mapped, tol):
+        start = start_at(X[:3], 2.0)
+        given = {"weights_init": start[0], "means_init": start[1], "tol": tol}
+        given["precisions_init"] = np.linalg.inv(start[2])
+        streamed = GaussianMixture(3, **given).fit(mapped)
+        with sklearn.config_context(working_memory=1024):
+            whole = GaussianMixture(3, **given).fit(X)
+        assert streamed.converged_
+        assert streamed.n_iter_ == whole.n_iter_
+        np.testing.assert_allclose(streamed.lower_bounds_, whole.lower_bounds_, atol=1e-5)
+        np.testing.assert_allclose(streamed.covariances_, whole.covariances_, atol=1e-4)
+
+    def test_lloyd_refills_an_empty_cluster_as_it_does_in_memory(self, mapped):
+        start = np.r_[X[:2], [[0, 0]]]
+        streamed = KMeans(3, init=start).fit(mapped, sample_weight=WEIGHTS)
+        with sklearn.config_context(working_memory=1024):
+            whole = KMeans(3, init=start).fit(X, sample_weight=WEIGHTS)
+        assert streamed.counts_.min() > 0.2 * WEIGHTS.sum()
+        assert streamed.n_iter_ == whole.n_iter_
+        np.testing.assert_allclose(streamed.cluster_centers_, whole.cluster_centers_, atol=1e-4)
+
+    def test_gakrem_takes_no_copy_of_a_row_for_evidence(self):
+        few = blobs(300, 2, 3, gap=6.0)[0]
+        model = GAKREM(covariance_type="full", random_state=0).fit(np.tile(few, (60, 1)))
+        assert model.n_components_ == 3
+
     def test_weights_gaps_and_a_turning_model(self):
         gappy = np.where(np.random.default_rng(1).random(X.shape) < 0.05, np.nan, X)
         gappy[WEIGHTS == 0] = 1e30
@@ -147,7 +175,7 @@ def test_counts_stay_right_past_float32_s_last_whole_number():
 
 def test_a_sample_is_unbiased_and_keeps_every_heavy_row():
     weights = np.r_[np.ones(5000), 0, 1e9]
-    drawn = [samples.by_weight(tables.make_key(seed), weights, 100) for seed in range(200)]
+    drawn = [samples.by_weight(make_key(seed), weights, 100) for seed in range(200)]
     assert all(len(one.rows) == 100 and one.rows[-1] == 5001 != one.rows[-2] + 1 for one in drawn)
     totals = [one.weights[:-1] @ one.rows[:-1] for one in drawn]
     assert np.mean(totals) == pytest.approx(np.arange(5000).sum(), rel=0.03)

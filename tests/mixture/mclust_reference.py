@@ -10,7 +10,7 @@ import numpy as np
 from scipy import special
 
 from jaxclust import datasets
-from jaxclust.mixture.models import NAMES
+from jaxclust.mixture.covariance.models import NAMES
 from tests.oracles import blobs, log_joint, start_at
 
 NUMBERS = Path(__file__).with_suffix(".json")

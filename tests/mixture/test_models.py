@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from jaxclust import mixture
-from jaxclust.mixture import models, rotation
+from jaxclust.mixture.covariance import models, rotation
 from tests.mixture.mclust_reference import NUMBERS, cases
 from tests.oracles import log_density
 

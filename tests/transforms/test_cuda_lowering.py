@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 
 from jaxclust import directed, gakrem, kmeans, mixture, series
-from jaxclust.core import devices, tiling
-from jaxclust.gakrem.problem import Design
+from jaxclust.core.backend import Backend
+from jaxclust.gakrem.search import configure
+from jaxclust.mixture import families
 from jaxclust.series import pipeline
 from jaxclust.series.pipeline import Layout
 from tests.oracles import start_at
@@ -20,7 +21,7 @@ LAYOUT = Layout(((series.Increasing(), (0,)), (series.Run(), (0,))), (3,), (0, 1
 
 
 def of_series(key, X, *_):
-    block = pipeline.Block(X[:, None], X[:, None], np.full(len(X), 30, "i4"))
+    block = pipeline.Block(X[:, None], X[:, None], np.full(len(X), 30, "i4"), Backend.of(X))
     events, owners, _ = pipeline.sample(key, block, LAYOUT, 64)
     found = series.search(key, events, owners % 2, n_classes=2)
     return pipeline.features(block, found, LAYOUT, ("membership", "closeness"))
@@ -60,7 +61,6 @@ def as_on_a_gpu(monkeypatch):
 
 
 def rounded_products(call, n_columns):
-    # No other test has this many rows, so nothing that was traced for a CPU is reused.
     shapes = [jax.ShapeDtypeStruct(shape, "f4") for shape in ((599, n_columns), (599,))]
     program = jax.jit(lambda *arrays: call(*arrays, 3))
     text = program.trace(KEY, *shapes).lower(lowering_platforms=("cuda",)).as_text()
@@ -80,8 +80,9 @@ def test_the_check_sees_a_product_that_would_be_rounded():
 
 @pytest.mark.parametrize("free_bytes", [2**30, 2**36])
 def test_tiles_follow_the_free_memory_and_bound_the_program(monkeypatch, free_bytes):
-    monkeypatch.setattr(devices, "free_bytes", lambda: free_bytes)
-    tile_bytes = tiling.default_tile_bytes()
+    memory = {"bytes_limit": 2**37, "bytes_in_use": 2**37 - free_bytes}
+    monkeypatch.setattr(jax.Device, "memory_stats", lambda _: memory)
+    tile_bytes = Backend.of(None).tile_bytes
     assert free_bytes / 64 <= tile_bytes <= free_bytes / 32
     n_rows = 100_000 + free_bytes.bit_length()
     X, y = jax.ShapeDtypeStruct((n_rows, 8), "f4"), jax.ShapeDtypeStruct((n_rows,), "i4")
@@ -95,9 +96,19 @@ def test_tiles_follow_the_free_memory_and_bound_the_program(monkeypatch, free_by
         assert program.compile().memory_analysis().temp_size_in_bytes < free_bytes / 2
 
 
-def test_the_population_follows_the_device():
-    def population(n_columns):
-        return Design.checked(16, n_columns, "auto", "bic", None, "inherit", 9).population_size
+def test_the_population_follows_the_device_and_not_its_free_memory():
+    def population(n_columns, free_bytes=2**33):
+        family, backend = (
+            families.to_search("auto", n_columns),
+            Backend.accelerator(2**33, free_bytes),
+        )
+        options = ("bic", None, "inherit", None, 9)
+        return configure(16, n_columns, family, backend, *options).population_size
 
-    assert population(8) == 2048
+    assert population(8) == population(8, 2**24) == 2048
     assert population(200) < 256
+
+
+def test_an_array_on_a_cpu_is_treated_so_beside_an_accelerator():
+    assert Backend.of(np.ones(3)).batches
+    assert not Backend.of(jax.device_put(np.ones(3), jax.devices("cpu")[0])).batches

@@ -26,7 +26,7 @@ def test_a_ragged_batch_under_vmap_inside_scan_equals_its_members(name, backend,
     tables[1, 450:] = 1e30
     if backend == "gpu":
         monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
-        # A CPU's sizes. Naming them also keeps JAX from reusing the trace that it made for a CPU.
+        # A CPU's sizes.
         search = functools.partial(search, tile_bytes=2**21, **POPULATIONS.get(name, {}))
 
     @jax.jit

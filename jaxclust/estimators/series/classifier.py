@@ -10,10 +10,11 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 from jaxclust.core import inputs
+from jaxclust.estimators import labels
 from jaxclust.estimators.accuracy import AccuracyMixin
-from jaxclust.estimators.series import explanations, rules
 from jaxclust.estimators.series.ridge import CalibratedRidge
 from jaxclust.estimators.series.transformer import MetafeatureTransformer
+from jaxclust.series import explanations, rules
 
 _BATCH_SERIES = 2048
 
@@ -120,4 +121,10 @@ class TClassClassifier(AccuracyMixin, BaseEstimator):
             raise ValueError("explain() needs the default learner. A tree has rules().")
         (values,) = self.transformer_.validated([series])
         n_events = inputs.check_count("n_events", n_events)
-        return explanations.explain(self.transformer_, self.learner_, values, n_events)
+        features, learner = self.transformer_.features_of([values]), self.learner_
+        probabilities = learner.predict_proba(features)[0]
+        best, second = np.argsort(-probabilities, kind="stable")[:2]
+        votes = (learner.coef_[best] - learner.coef_[second]) * learner.standardised(features)[0]
+        label, runner_up = labels.as_list(learner.classes_[[best, second]])
+        events = explanations.explain(self.transformer_.columns_, votes, values, n_events)
+        return explanations.Explanation(label, float(probabilities[best]), runner_up, events)

@@ -1,28 +1,20 @@
 """The MetafeatureTransformer estimator."""
 
-import functools
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
-import jax
 import numpy as np
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from jaxclust import series
-from jaxclust.core import devices, inputs, memory
+from jaxclust.core import devices, inputs
 from jaxclust.disparity import Disparity
-from jaxclust.estimators import labels
-from jaxclust.estimators.rows import chunks, tables
-from jaxclust.estimators.series import blocks
-from jaxclust.estimators.series.columns import Columns
-from jaxclust.series import attribution, metafeatures, pipeline, views
+from jaxclust.estimators import labels, validation
+from jaxclust.series import attribution, blocks, driver, metafeatures, views
+from jaxclust.series.columns import Columns
 from jaxclust.series.pipeline import Layout
-
-# The regions are found from the events of about this many frames.
-_SEARCH_FRAMES = 2**17
-_SERIES_PER_CLASS = 8
 
 
 class MetafeatureTransformer(TransformerMixin, BaseEstimator):
@@ -141,36 +133,6 @@ class MetafeatureTransformer(TransformerMixin, BaseEstimator):
     def _has_own_events(self) -> bool:
         return any(isinstance(one, series.Given) for one in inputs.as_tuple(self.metafeatures))
 
-    def _sample(
-        self,
-        key: jax.Array,
-        X: list[np.ndarray],
-        codes: np.ndarray,
-        layout: Layout,
-        origin: np.ndarray,
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Up to ``max_events`` events of each group, with their classes."""
-        size = inputs.check_count("max_events", self.max_events, self.max_regions)
-        rng = np.random.default_rng(np.asarray(jax.random.key_data(key)))
-        order = rng.permutation(len(X))
-        is_early = np.cumsum([X[i].shape[1] for i in order]) <= _SEARCH_FRAMES
-        for code in range(codes.max() + 1):
-            is_early[np.flatnonzero(codes[order] == code)[:_SERIES_PER_CLASS]] = True
-        chosen = order[is_early]
-
-        def of_block(item: tuple[np.ndarray, pipeline.Block]) -> tuple[np.ndarray, ...]:
-            some, block = item
-            rows, owners, totals = devices.to_host(pipeline.sample(key, block, layout, size))
-            classes = np.where(owners >= 0, codes[chosen[some]][owners], -1)
-            # Each event stands for as many as its block had for each that it gave.
-            return rows, classes, (classes >= 0) * np.maximum(totals / size, 1)[:, None]
-
-        found = chunks.in_threads(of_block, blocks.cut([X[i] for i in chosen], origin))
-        rows, classes, masses = (np.concatenate(part, axis=1) for part in zip(*found, strict=True))
-        kept = np.argpartition(-masses / rng.exponential(size=masses.shape[1]), size - 1)[:, :size]
-        groups = np.arange(len(rows))[:, None]
-        return rows[groups, kept], classes[groups, kept].astype(np.int32)
-
     def fit(self, X: Any, y: Any) -> Self:
         """Find the regions. ``y`` has a label for each series."""
         X = blocks.validate(X, None, self._has_own_events())
@@ -185,15 +147,16 @@ class MetafeatureTransformer(TransformerMixin, BaseEstimator):
             raise ValueError(f"channel_names must have a name for each of {n_channels} channels.")
         most = inputs.check_count("max_regions", self.max_regions, 2)
         n_columns = len(layout.groups) * len(names) * most
-        _check_memory(
+        driver.check_memory(
             len(X), n_columns * inputs.check_count("n_segmentations", self.n_segmentations)
         )
         middles = [one[:, one.shape[1] // 2] for one in X if one.size]
         origin = np.median(middles, axis=0) if middles else np.zeros(n_channels)
-        key = tables.make_key(self.random_state)
+        key = validation.make_key(self.random_state)
+        size = inputs.check_count("max_events", self.max_events, most)
         found = series.search(
             key,
-            *self._sample(key, X, codes, layout, origin),
+            *driver.sample_events(key, X, codes, layout, origin, size),
             n_classes=len(classes),
             n_best=self.n_segmentations,
             n_trials=self.n_trials,
@@ -220,33 +183,9 @@ class MetafeatureTransformer(TransformerMixin, BaseEstimator):
 
     def features_of(self, X: list[np.ndarray]) -> np.ndarray:
         """``transform``, for series that have been ``validated``."""
-        columns = self.columns_
-        _check_memory(len(X), len(columns))
-        whole = np.empty((len(X), len(columns)), np.float32)
-        find = functools.partial(
-            pipeline.features,
-            found=jax.device_put(self.segmentations_),
-            layout=columns.layout,
-            names=columns.features,
-        )
-
-        def of_block(item: tuple[np.ndarray, pipeline.Block]) -> None:
-            some, block = item
-            arrays = devices.to_host((*find(block), block.lengths))
-            found = [part[: len(some)] for part in arrays]
-            whole[some] = columns.arrange(*found)
-
-        list(chunks.in_threads(of_block, blocks.cut(X, columns.origin)))
-        return whole
+        return driver.features(self.columns_, X)
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
         """A readable and distinct name for each column."""
         check_is_fitted(self)
         return np.array([self.columns_.name(j) for j in range(len(self.columns_))], object)
-
-
-def _check_memory(n_series: int, n_columns: int) -> None:
-    work = f"{n_columns:,} features of {n_series:,} series"
-    memory.check(
-        8 * n_series * n_columns, work, "Use fewer series, widths or n_segmentations.", on_host=True
-    )
