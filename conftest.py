@@ -10,7 +10,7 @@ from hypothesis import settings
 jax.config.update("jax_numpy_rank_promotion", "raise")
 jax.config.update("jax_numpy_dtype_promotion", "strict")
 jax.config.update("jax_num_cpu_devices", 4)
-# Tracing is a third of the tests' time, and these two halve it.
+# Tracing and lowering are over a third of the time, and these two shorten them.
 jax.config.update("jax_traceback_in_locations_limit", 0)
 gc.set_threshold(200_000)
 matplotlib.use("agg")

@@ -16,7 +16,7 @@ from jaxclust.core.arrays import larger, namespace, product, ratio, reduce_leadi
 from jaxclust.core.tiling import Tiles, fold
 from jaxclust.data.tables import Tile
 from jaxclust.kmeans.lloyd import with_ones
-from jaxclust.mixture.matrices import DIAGONAL, Storage, storage_of
+from jaxclust.mixture.matrices import DENSE, DIAGONAL, Storage, storage_of
 from jaxclust.mixture.parameters import Statistics
 
 T = TypeVar("T")
@@ -82,6 +82,17 @@ def to_statistics(counts: Any, firsts: Any, seconds: Any, reference: Any) -> Sta
     return swap(Statistics(weights, reference + shift, covariances))
 
 
+def _symmetric(seconds: Float[Array, "k block d d"], reference: Array) -> Array:
+    """Take the more accurate of each pair of entries, in which only the first factor was centred.
+
+    Its error is that factor's spread times the other's size. Their mean would give a column of
+    tied values covariances that its variance cannot carry.
+    """
+    errors = DENSE.outer(jnp.abs(DENSE.diagonal(seconds)), reference**2)
+    mean = (seconds + seconds.mT) / 2
+    return jnp.where(errors < errors.mT, seconds, jnp.where(errors > errors.mT, seconds.mT, mean))
+
+
 def centred_pass(
     responsibilities_of: Callable[[Array, Array], tuple[Array, T]],
     reference: Float[Array, "k block d"],
@@ -113,7 +124,6 @@ def centred_pass(
     if storage is DIAGONAL:
         seconds = sums[..., 1]
     else:
-        seconds = sums[..., 1:] - storage.outer(firsts, reference)
-        seconds = (seconds + seconds.mT) / 2
+        seconds = _symmetric(sums[..., 1:] - storage.outer(firsts, reference), reference)
     means = jax.tree.map(lambda a: a / jnp.sum(counts, axis=0), extra)
     return to_statistics(counts, firsts, seconds, reference), means

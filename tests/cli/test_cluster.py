@@ -117,3 +117,11 @@ def test_a_warning_names_its_column(file, capsys):
     np.savetxt(file, gappy, "%g", ",", header="length,wait", comments="")
     assert main(["cluster", str(file), "--covariance-type", "diag"]) == 0
     assert "observed for column 'wait' in component" in capsys.readouterr().err
+
+
+def test_clustering_does_not_wait_for_scikit_learn_to_load(tmp_path):
+    np.savetxt(file := tmp_path / "rows.csv", X, delimiter=",")
+    command = [sys.executable, "-X", "importtime", "-m", "jaxclust", "cluster", str(file)]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert "BIC" in done.stdout
+    assert "sklearn" not in done.stderr

@@ -100,6 +100,17 @@ def test_the_likelihood_never_falls_on_rectified_features(k, seed):
     assert late.score(X) > early.score(X) - 1e-5 * abs(late.lower_bound_)
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_a_few_far_rows_that_are_tied_in_many_columns_are_a_component(seed):
+    X, _ = wide(60, 150, 3, seed)
+    X[:4] = 7.3 + np.maximum(np.random.default_rng(seed).normal(size=(4, 150)), 0)
+    model = fit(X, 4, seed)
+    labels = model.predict(X)
+    assert np.flatnonzero(labels == labels[0]).tolist() == [0, 1, 2, 3]
+    np.testing.assert_allclose(model.covariances_[labels[0]], np.cov(X[:4].T, bias=True), atol=0.05)
+    assert model.score(X) == pytest.approx(model.lower_bound_, rel=1e-2)
+
+
 def tables(rng):
     """Kinds of table in 3, 6 or 40 columns, each with its true clusters."""
     two, three = rng.integers(2, size=N_ROWS), rng.integers(3, size=N_ROWS)
