@@ -6,7 +6,7 @@ PYTEST := $(BIN)/python -m pytest -q -n auto --maxprocesses 4 --dist loadfile
 # Most of the tests' time is compiling, so only these get fully optimised machine code.
 KERNELS := tests/core tests/directed tests/kmeans tests/mixture tests/test_precision.py
 
-.PHONY: demo test lint docs notebooks wheel lowest bench
+.PHONY: demo test test-jax lint docs notebooks wheel lowest bench
 
 demo: $(VENV)/.has-package
 	$(BIN)/jaxclust cluster jaxclust/datasets/faithful.csv
@@ -14,6 +14,11 @@ demo: $(VENV)/.has-package
 test: $(VENV)/.has-test
 	$(PYTEST) $(KERNELS)
 	$(PYTEST) --quick-compile $(KERNELS:%=--ignore=%)
+
+# The tests that depend most on JAX's version: kernels, stored programs and transformations.
+test-jax: $(VENV)/.has-test
+	$(PYTEST) tests/core tests/kmeans tests/mixture/test_em.py tests/directed/test_counting.py
+	$(PYTEST) --quick-compile tests/transforms tests/stored tests/test_docs.py
 
 lint: $(VENV)/.has-lint
 	$(BIN)/ruff check .
