@@ -15,6 +15,7 @@ from jax.scipy import special
 from jaxtyping import Float
 
 from jaxclust.core import inputs
+from jaxclust.core.arrays import reduce_leading
 
 Disparity = Callable[[Array], Array]
 
@@ -35,6 +36,11 @@ def _positive(array: Array) -> Array:
     return jnp.where(array > 0, array, 1)
 
 
+def _sum_cells(terms: Array) -> Array:
+    """In a fixed order. Under ``vmap``, XLA's own would differ, and break a search's ties anew."""
+    return reduce_leading(jnp.add, terms.reshape(len(terms) * terms.shape[1], *terms.shape[2:]))
+
+
 def _against_chance(counts: Array) -> tuple[Array, Array]:
     """The counts that independence predicts, and the real ones' relative excess over them."""
     regions, classes = jnp.sum(counts, 1, keepdims=True), jnp.sum(counts, 0, keepdims=True)
@@ -49,7 +55,7 @@ def _gain(counts: Array) -> Array:
     small = jnp.where(is_small, excess, 0)
     series = small**2 * (1 / 2 - small * (1 / 6 - small * (1 / 12 - small / 20)))
     direct = (1 + excess) * jnp.log(_positive(1 + excess)) - excess
-    return jnp.sum(expected * jnp.where(is_small, series, direct), axis=(0, 1))
+    return _sum_cells(expected * jnp.where(is_small, series, direct))
 
 
 @jax.jit
@@ -104,7 +110,7 @@ def _surprise(a: Array, x: Array, largest_a: float) -> Array:
 @jax.jit
 def _chi_squared(counts: Array) -> Array:
     expected, excess = _against_chance(counts)
-    statistic = jnp.sum(expected * excess * excess, axis=(0, 1))
+    statistic = _sum_cells(expected * excess * excess)
     n_regions, n_classes = (jnp.sum(jnp.sign(jnp.sum(counts, axis)), axis=0) for axis in (1, 0))
     freedom = lax.stop_gradient(jnp.maximum(n_regions - 1, 0) * (n_classes - 1))
     most = (counts.shape[0] - 1) * (counts.shape[1] - 1)

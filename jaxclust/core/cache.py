@@ -106,7 +106,7 @@ def _checksum(entry: Path, content: bytes) -> bytes:
 @functools.cache
 def _load_linear_algebra(device: Any) -> None:
     """JAX loads LAPACK when it first lowers a call of it. A loaded program would crash without."""
-    matrix = jax.ShapeDtypeStruct((1, 1), "f4", sharding=jax.sharding.SingleDeviceSharding(device))
+    matrix = jax.device_put(np.ones((1, 1), np.float32), device)
     jax.jit(functools.partial(jax.lax.linalg.cholesky, symmetrize_input=False)).lower(matrix)
 
 

@@ -93,7 +93,7 @@ def _only_device(leaves: list[Any]) -> tuple[Any, bool] | None:
     if get_opaque_trace_state() != _UNTRACED or any([getattr(config, name) for name in _DEBUGGING]):
         return None
     places = {leaf.sharding for leaf in leaves if isinstance(leaf, jax.Array) and leaf.committed}
-    is_plain = all(isinstance(place, jax.sharding.SingleDeviceSharding) for place in places)
+    is_plain = all(place.num_devices == 1 and not hasattr(place, "mesh") for place in places)
     if len(places) > 1 or not is_plain or not jax.sharding.get_abstract_mesh().empty:
         return None
     if places:
