@@ -15,7 +15,6 @@ import platform
 import re
 import sys
 import tempfile
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +27,7 @@ MOST_BYTES = 2**30
 _SUFFIX = ".program"
 _PACKAGE = Path(__file__).parents[1]
 _PROCESSOR = Path("/proc/cpuinfo")
+_hits: list[str] = []
 
 
 def _source_digest() -> str:
@@ -85,7 +85,7 @@ def _is_private(found: os.stat_result) -> bool:
     return sys.platform == "win32" or (found.st_uid == os.getuid() and not found.st_mode & 0o022)
 
 
-def _entry(signature: Any, device: Any) -> Path | None:
+def locate(signature: Any, device: Any) -> Path | None:
     """Where a program is kept, if it may be."""
     if not jax.config.jax_enable_compilation_cache:  # type: ignore[attr-defined]
         return None
@@ -110,8 +110,10 @@ def _load_linear_algebra(device: Any) -> None:
     jax.jit(functools.partial(jax.lax.linalg.cholesky, symmetrize_input=False)).lower(matrix)
 
 
-def _load(entry: Path, device: Any) -> Any:
+def load(entry: Path | None, device: Any) -> Any:
     """The stored program, or None if it is absent, damaged or not the user's alone."""
+    if entry is None:
+        return None
     try:
         with entry.open("rb") as file:
             checksum, content = file.read(32), file.read()
@@ -152,24 +154,21 @@ def _store(entry: Path, program: Any) -> None:
             path.unlink(missing_ok=True)
 
 
-def fetch(signature: Any, device: Any, build: Callable[[], Any]) -> Any:
-    """The program that ``signature`` stands for: from the disk, or else built and kept there."""
-    if (entry := _entry(signature, device)) is None:
-        return build()
-    if (program := _load(entry, device)) is not None:
-        return program
-    events: list[str] = []
+def _note_hit(event: str, **_: Any) -> None:
+    if event == "/jax/compilation_cache/cache_hits":
+        _hits.append(event)
 
-    def listen(event: str, **_: Any) -> None:
-        events.append(event)
 
-    jax.monitoring.register_event_listener(listen)
+def build(entry: Path | None, lowered: Any, options: dict[str, Any] | None = None) -> Any:
+    """Compile a program, and keep it if it has an entry."""
+    n_hits = len(_hits)
+    jax.monitoring.register_event_listener(_note_hit)
     try:
-        program = build()
+        program = lowered.compile(options)
     finally:
-        jax.monitoring.unregister_event_listener(listen)
+        jax.monitoring.unregister_event_listener(_note_hit)
     # A program that came from JAX's own cache is written without its machine code.
-    if "/jax/compilation_cache/cache_hits" not in events:
+    if entry and len(_hits) == n_hits:
         # A full disk, or a backend that cannot write its programs, costs only time.
         with contextlib.suppress(OSError, ValueError, RuntimeError):
             _store(entry, program)

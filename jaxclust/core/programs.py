@@ -11,6 +11,8 @@ import gc
 import inspect
 import threading
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
@@ -36,6 +38,8 @@ _DEBUGGING = ("jax_disable_jit", "jax_debug_nans", "jax_debug_infs")
 # In JAX 0.10, the older CPU emitters compile a third sooner, and their code is as fast.
 _CPU_OPTIONS = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else None
 _programs: list["Program"] = []
+# Within ``together``, this takes the compilations that are to run in the background.
+_defer: ContextVar[Callable[[Callable[[], Any]], None] | None] = ContextVar("defer", default=None)
 
 with jax.core.eval_context():
     _UNTRACED = get_opaque_trace_state()
@@ -84,6 +88,12 @@ def _place(name: str, value: Any, mesh: Mesh) -> Any:
     return jax.tree.map(place, value)
 
 
+def _is_committed(leaf: Any) -> bool:
+    if isinstance(leaf, jax.ShapeDtypeStruct):
+        return leaf.sharding is not None
+    return isinstance(leaf, jax.Array) and leaf.committed
+
+
 def _only_device(leaves: list[Any]) -> tuple[Any, bool] | None:
     """The device of a plain call, and whether an argument is committed to it.
 
@@ -92,7 +102,7 @@ def _only_device(leaves: list[Any]) -> tuple[Any, bool] | None:
     config: Any = jax.config
     if get_opaque_trace_state() != _UNTRACED or any([getattr(config, name) for name in _DEBUGGING]):
         return None
-    places = {leaf.sharding for leaf in leaves if isinstance(leaf, jax.Array) and leaf.committed}
+    places = {leaf.sharding for leaf in leaves if _is_committed(leaf)}
     is_plain = all(place.num_devices == 1 and not hasattr(place, "mesh") for place in places)
     if len(places) > 1 or not is_plain or not jax.sharding.get_abstract_mesh().empty:
         return None
@@ -127,23 +137,27 @@ class Program(Generic[T]):
         self._executables = {}
 
     def _executable(self, key: tuple, arrays: dict[str, Any]) -> Any:
+        """The compiled program. Within ``together``, one that is new comes back only lowered."""
         static, structure, types, (device, is_committed), settings = key
-
-        def build() -> Any:
+        shapes = [(str(one.dtype), one.shape, one.weak_type) for one in types]
+        signature = (self.__module__, self._jitted.__name__, static, structure, shapes)
+        is_ours = self.__module__.startswith("jaxclust.")
+        entry = cache.locate((*signature, is_committed, settings), device) if is_ours else None
+        with self._lock:
+            _make_room()
+            if found := self._executables.get(key) or cache.load(entry, device):
+                return self._executables.setdefault(key, found)
             with _without_collections():
                 lowered = self._jitted.lower(None, static, arrays)
-            return lowered.compile(_CPU_OPTIONS if device.platform == "cpu" else None)
 
-        with self._lock:
-            if (found := self._executables.get(key)) is None:
-                _make_room()
-                shapes = [(str(one.dtype), one.shape, one.weak_type) for one in types]
-                name = (self.__module__, self._jitted.__name__)
-                signature = (name, static, structure, shapes, is_committed, settings)
-                is_ours = self.__module__.startswith("jaxclust.")
-                found = cache.fetch(signature, device, build) if is_ours else build()
-                self._executables[key] = found
-            return found
+            def build() -> Any:
+                options = _CPU_OPTIONS if device.platform == "cpu" else None
+                return self._executables.setdefault(key, cache.build(entry, lowered, options))
+
+            if (defer := _defer.get()) is None:
+                return build()
+            defer(build)
+            return lowered
 
     def __call__(self, *values: Any, mesh: Any = None, **arrays: Any) -> T:
         arrays.update(zip(self._names, values, strict=False))
@@ -157,7 +171,32 @@ class Program(Generic[T]):
             return self._jitted(None, static, arrays)
         settings = tuple([getattr(jax.config, name) for name in _SETTINGS])
         key = (static, structure, tuple(map(jax.typeof, leaves)), device, settings)
-        return (self._executables.get(key) or self._executable(key, arrays))(arrays)
+        program = self._executables.get(key) or self._executable(key, arrays)
+        if callable(program) and jax.ShapeDtypeStruct not in map(type, leaves):
+            return program(arrays)
+        place = next((leaf.sharding for leaf in leaves if _is_committed(leaf)), None)
+        return jax.tree.map(
+            lambda out: jax.ShapeDtypeStruct(out.shape, out.dtype, sharding=place), program.out_info
+        )
+
+
+def together(calls: Callable[[], T]) -> T:
+    """Run a function that hands results from program to program, and compile them side by side.
+
+    A program that is not compiled yet returns only the shapes of its results, so that the next can
+    be traced while XLA is at work. Then ``calls`` is run again. Those shapes have no weak types,
+    so a program that takes a weakly typed result would be compiled twice.
+    """
+    jobs = []
+    with ThreadPoolExecutor() as pool:
+        token = _defer.set(lambda build: jobs.append(pool.submit(build)))
+        try:
+            result = calls()
+        finally:
+            _defer.reset(token)
+    for job in jobs:
+        job.result()
+    return calls() if jobs else result
 
 
 def compiled(*static_names: str) -> Callable[[Callable[..., T]], Program[T]]:

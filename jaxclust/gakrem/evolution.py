@@ -1,6 +1,7 @@
 """Phase III: the generations of a search, as ``init`` and ``step``."""
 
-from typing import Any
+import dataclasses
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
@@ -99,18 +100,36 @@ def status(winner: steps.EMState, cost: Any, limits: Limits) -> Any:
     return namespace(found).where(is_lost, Status.COLLAPSED.value, found)
 
 
+def step(
+    state: State, problem: Problem, settings: Settings, config: GakremConfig, mesh: Any = None
+) -> State:
+    """Run one generation: starts, children, a look at new rows, or the finalists' convergence.
+
+    Variation is a program of its own, and gets only what it reads. So searches share it whatever
+    their criterion, their missing cells and, unless genes are rows, their number of rows.
+    """
+    rows = problem.rows if config.algorithm.has_genes else tiling.Tiles(None, problem.rows.backend)
+    unrecorded = state._replace(table=cast(Record, None), history=cast(Record, None))
+    offspring = _vary(
+        unrecorded, problem._replace(rows=rows), settings, config.for_variation, mesh=mesh
+    )
+    unmutated = dataclasses.replace(config, mutation=None)
+    return _select(state, offspring, problem, settings, unmutated, mesh=mesh)
+
+
 @compiled("config")
-def step(state: State, problem: Problem, settings: Settings, config: GakremConfig) -> State:
-    """Run one generation: starts, children, a look at new rows, or the finalists' convergence."""
+def _vary(state: State, problem: Problem, settings: Settings, config: GakremConfig) -> Member:
+    key = jax.random.fold_in(problem.key, state.evolution.generation)
+    return config.algorithm.vary(key, state, problem, settings, config)
+
+
+@compiled("config")
+def _select(
+    state: State, offspring: Member, problem: Problem, settings: Settings, config: GakremConfig
+) -> State:
     before, is_final, scorer = state.evolution, state.phase == FINISHING, problem.scorer(config)
     population, stays = before.population, is_final | (state.phase == RESCORING)
-    key = jax.random.fold_in(problem.key, before.generation)
-
-    def vary(_: Population) -> Population:
-        members = config.algorithm.vary(key, state, problem, settings, config)
-        children = Population(members, jnp.zeros_like(population.costs), population.niches)
-        return tiling.choose(stays, population, children)
-
+    unscored = Population(offspring, jnp.zeros_like(population.costs), population.niches)
     # Members that replace themselves must not compete with their earlier selves.
     rivals = population._replace(costs=jnp.where(stays, jnp.inf, population.costs))
     best = scoring.record(leader(state), problem.limits)
@@ -119,7 +138,7 @@ def step(state: State, problem: Problem, settings: Settings, config: GakremConfi
     )[0]
     after, children = genetic.step(
         before._replace(population=rivals),
-        vary,
+        lambda _: tiling.choose(stays, population, unscored),
         lambda some: evaluation.develop(some, is_final, rivals.costs[0], problem, settings, config),
         jnp.where(jnp.isfinite(progress), jnp.abs(progress), 0),
     )

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 from tqdm import tqdm
 
-from jaxclust.core import devices, tiling
+from jaxclust.core import devices, programs, tiling
 from jaxclust.core.arrays import blank
 from jaxclust.core.loops import UNLIMITED
 from jaxclust.core.status import Status
@@ -24,6 +24,7 @@ from jaxclust.gakrem.problem import (
     RESCORING,
     SEEDING,
     GakremConfig,
+    Problem,
     Settings,
     State,
     prepare,
@@ -132,9 +133,13 @@ class Generations:
         first.family.check_memory(2 * first.population_size, n_slots, d, self.table.backend)
         self.searched, self.config = searched, dataclasses.replace(first, n_slots=n_slots)
         self._settings = Settings.checked(searched.least, searched.top, self._patience)
-        self.problem = self._prepare(config=self.config)
+        self.problem: Any = None
+
+    def _prepared(self) -> Problem:
+        first, problem = self._first, self._prepare(config=self.config.for_variation)
         if first.algorithm.has_genes and self.config != first:
-            self.problem = self.problem._replace(sample=self._prepare(config=first).sample)
+            return problem._replace(sample=self._prepare(config=first.for_variation).sample)
+        return problem
 
     def blank_state(self) -> State:
         """The state before the first generation."""
@@ -148,7 +153,13 @@ class Generations:
 
     def _step(self, state: State, n_rounds: np.int32) -> State:
         settings = self._settings._replace(max_rounds=n_rounds)
-        return evolution.step(state, self.problem, settings, self.config, mesh=self._mesh)
+
+        def calls() -> tuple[Problem, State]:
+            problem = self.problem or self._prepared()
+            return problem, evolution.step(state, problem, settings, self.config, self._mesh)
+
+        self.problem, after = programs.together(calls)
+        return after
 
     def run(self, state: State, clock: Clock, bar: tqdm) -> Iterator[State]:
         """The state after each generation, until nothing improves."""

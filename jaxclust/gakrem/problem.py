@@ -87,6 +87,11 @@ class GakremConfig:
     mutation: Mutation | None
     max_generations: int
 
+    @property
+    def for_variation(self) -> "GakremConfig":
+        """Without what only selection reads, so that searches share their other programs."""
+        return dataclasses.replace(self, criterion=criteria.bic, max_generations=0)
+
     def plan(self, backend: Backend, shape: tuple[int, ...], has_gaps: bool) -> tiling.Plan:
         """The tiles and blocks for a table of this shape."""
         block = min(backend.gakrem_block, self.population_size)

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxclust.core import devices, loops, tiling
+from jaxclust.core import devices, loops, programs, tiling
 from jaxclust.core.status import Status
 from jaxclust.data import samples, sources
 from jaxclust.data.dataset import Dataset
@@ -52,11 +52,12 @@ def fit(key: jax.Array, data: Dataset, start: Mixture, options: Options) -> Fitt
         n_steps = max_steps if start.means is None else 0 * max_steps
     standardizer = some.standardizer(family.is_round)
     table = some.table(standardizer, wide=False)
-    m_config = settings.m_step_config(table, standardizer, config, data.mesh)
+    m_config = devices.to_host(settings.m_step_config(table, standardizer, config, data.mesh))
     given = streaming.on_device(from_users(start, standardizer))
-    state, last, status, history = devices.to_host(
-        fitting.search(key, table, m_config, given, n_steps, tol, config, mesh=data.mesh)
+    found = programs.together(
+        lambda: fitting.search(key, table, m_config, given, n_steps, tol, config, data.mesh)
     )
+    state, last, status, history = devices.to_host(found)
     curve = np.append(history[: state.n_steps[0] - 1], last).astype(np.float64)
     curve -= standardizer.log_volume(devices.to_host(table.observed_shares))
     if data.is_streamed and status != Status.NOT_FINITE:

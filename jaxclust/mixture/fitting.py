@@ -19,6 +19,7 @@ from jaxclust.mixture import families, gradient, starts, steps, tuning
 from jaxclust.mixture import fixed as fixing
 from jaxclust.mixture.covariance import cholesky, ranking
 from jaxclust.mixture.families.base import Family, MStepConfig
+from jaxclust.mixture.matrices import DIAGONAL
 from jaxclust.mixture.parameters import Mixture, Statistics, from_users, to_users
 from jaxclust.mixture.steps import EM, EMState
 
@@ -202,28 +203,45 @@ def block_size(table: Table, n_candidates: int, k: int) -> int:
     return max(1, min(n_candidates, table.backend.em_block_cells // (len(table.values) * k)))
 
 
-@compiled("config")
 def search(
     key: Array,
     table: Table,
     m_config: MStepConfig,
     start: Mixture,
-    max_steps: Array,
-    tol: Array,
+    max_steps: Any,
+    tol: Any,
     config: FitConfig,
+    mesh: Mesh | None = None,
 ) -> Winner:
     """Seed the starts on a standardised table, and run EM on each while it may turn out best."""
-    family, k, has_gaps = config.family, config.k, table.observed is not None
-    slots, min_tiles = (block_size(table, config.n_init, k), k), 1 if table.n_used is None else 8
-    plan = family.plan(table.backend, table.values.shape, slots, has_gaps, min_tiles=min_tiles)
-    em = EM(family, m_config, table.tiles(plan))
-
-    given = tiling.take(start, None)
+    family, k, given = config.family, config.k, tiling.take(start, None)
     statistics = Statistics(*given)
     if any(part is None for part in given):
         is_too_wide = config.n_init > 1 and family.is_too_wide(m_config.limits, k)
         shape = (config.n_init, k, config.seeding)
-        statistics = starts.draw(key, table, family, *shape, given.means, is_too_wide=is_too_wide)
+        # Models that store their statistics alike share the program.
+        alike = families.of("diag" if family.storage is DIAGONAL else "full")
+        statistics = _draw(key, table, alike, *shape, given.means, None, is_too_wide, mesh=mesh)
+    return _converge(statistics, given, table, m_config, max_steps, tol, config, mesh=mesh)
+
+
+_draw = compiled("n_starts", "k", "method")(starts.draw)
+
+
+@compiled("config")
+def _converge(
+    statistics: Statistics,
+    given: Mixture,
+    table: Table,
+    m_config: MStepConfig,
+    max_steps: Array,
+    tol: Array,
+    config: FitConfig,
+) -> Winner:
+    family, k, has_gaps = config.family, config.k, table.observed is not None
+    slots, min_tiles = (block_size(table, config.n_init, k), k), 1 if table.n_used is None else 8
+    plan = family.plan(table.backend, table.values.shape, slots, has_gaps, min_tiles=min_tiles)
+    em = EM(family, m_config, table.tiles(plan))
     first = steps.init(statistics, family)
     if m_config.fixed is not None:
         # Stand-ins for the parts that were not given are never fixed.

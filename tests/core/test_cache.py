@@ -28,14 +28,11 @@ def folder(tmp_path, monkeypatch):
 
 def is_built(signature="doubling", device=DEVICE):
     """Fetch a program, check what it computes, and say whether it had to be built."""
-    built = []
-
-    def build():
-        built.append(True)
-        return jax.jit(lambda x: 2 * x).lower(jax.device_put(X, device)).compile()
-
-    assert cache.fetch(signature, device, build)(X).tolist() == [0, 2, 4]
-    return bool(built)
+    entry = cache.locate(signature, device)
+    lowered = jax.jit(lambda x: 2 * x).lower(jax.device_put(X, device))
+    stored = cache.load(entry, device)
+    assert (stored or cache.build(entry, lowered))(X).tolist() == [0, 2, 4]
+    return stored is None
 
 
 def test_a_program_is_built_once(folder):
@@ -110,10 +107,10 @@ def test_a_home_that_cannot_be_written_costs_only_time(folder, monkeypatch):
 def test_the_entries_that_were_used_longest_ago_make_room(folder, monkeypatch):
     for age, name in enumerate("ab"):
         is_built(name)
-        os.utime(cache._entry(name, DEVICE), (age, age))
-    monkeypatch.setattr(cache, "MOST_BYTES", 2.5 * cache._entry("a", DEVICE).stat().st_size)
+        os.utime(cache.locate(name, DEVICE), (age, age))
+    monkeypatch.setattr(cache, "MOST_BYTES", 2.5 * cache.locate("a", DEVICE).stat().st_size)
     assert [is_built("a"), is_built("c"), is_built("a")] == [False, True, False]
-    assert not cache._entry("b", DEVICE).exists()
+    assert not cache.locate("b", DEVICE).exists()
 
 
 FIT = """
@@ -125,7 +122,7 @@ jax.monitoring.register_event_duration_secs_listener(
 X = np.random.default_rng(0).normal(size=(99, 30)) + 7654.321
 model = jaxclust.GaussianMixture(n_init=1, means_init=X[:1], random_state=0).fit(X)
 assert {name: jax.config.values[name] for name in settings} == settings
-print(model.lower_bound_, "search" in traces)
+print(model.lower_bound_, "_converge" in traces)
 """
 
 

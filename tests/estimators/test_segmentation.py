@@ -113,7 +113,7 @@ def test_undirected_searches_ignore_the_classes_and_choose_k(search):
 
 
 def test_it_works_in_a_pipeline_and_a_grid_search_without_compiling_again():
-    fit().predict(X)
+    fit().transform(X)
     pipeline = make_pipeline(DirectedSegmentation(random_state=0), LogisticRegression())
     with compilations() as compiled:
         grid = GridSearchCV(pipeline, {"directedsegmentation__max_generations": [1, 16]}, cv=3)

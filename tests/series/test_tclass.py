@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from matplotlib.figure import Figure
-from sklearn.linear_model import Ridge
+from sklearn.linear_model import Ridge, RidgeCV
 from sklearn.model_selection import LeaveOneOut, cross_val_predict, cross_val_score
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.tree import DecisionTreeClassifier
@@ -175,3 +175,13 @@ def test_the_ridge_s_left_out_predictions_are_those_of_refitting(monkeypatch):
     np.testing.assert_allclose(
         left_out, cross_val_predict(oracle, Z, targets, cv=LeaveOneOut()), atol=1e-4
     )
+
+
+def test_the_ridge_chooses_the_penalty_that_scikit_learn_does():
+    rng, targets = np.random.default_rng(0), np.eye(3)[np.arange(40) % 3]
+    Z = rng.normal(size=(40, 25)) + targets @ rng.normal(size=(3, 25)) / 2
+    oracle = RidgeCV(ridge._PENALTIES * Z.var(0).sum()).fit(Z, targets)
+    assert oracle.alphas[0] < oracle.alpha_ < oracle.alphas[-1]
+    coefficients, intercepts, _ = ridge._solve(Z.copy(), targets)
+    np.testing.assert_allclose(coefficients, oracle.coef_, atol=1e-6)
+    np.testing.assert_allclose(intercepts, oracle.intercept_, atol=1e-6)
