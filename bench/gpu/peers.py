@@ -68,8 +68,8 @@ def torch_em(starts, X, n_steps):
     def fit(weights, means, covariances):
         for _ in range(n_steps):
             roots = torch.linalg.cholesky_ex(covariances).L
-            whiteners = torch.linalg.solve_triangular(roots, identity, upper=False)
-            squares = (whiteners @ (X.T - means[..., None])).square_().sum(-2)
+            factors = torch.linalg.solve_triangular(roots, identity, upper=False)
+            squares = (factors @ (X.T - means[..., None])).square_().sum(-2)
             heights = weights.log() - roots.diagonal(0, -2, -1).log().sum(-1)
             logits = heights[..., None] - squares / 2 - d * np.log(2 * np.pi) / 2
             densities = logits.logsumexp(1, keepdim=True)

@@ -13,7 +13,6 @@ from jaxclust.data.dataset import Dataset
 from jaxclust.data.standardizer import Standardizer
 from jaxclust.directed import regions, segmentation, subsets, tuning
 
-_SAMPLE_ROWS = 2**18
 # On up to so many rows, unused slots cost less than compiling for each number of regions would.
 _FEW_ROWS = 2**16
 
@@ -120,7 +119,9 @@ def fit(
         # Each class has an equal claim to half of the sample.
         totals = np.bincount(codes, weights)
         importance = (1 + totals.mean() / np.where(totals > 0, totals, np.inf))[codes]
-        size = data.sample_size(_SAMPLE_ROWS, tuning.SAMPLE_ROWS_PER_CLASS * options["max_regions"])
+        size = data.sample_size(
+            tuning.STREAM_ROWS, tuning.SAMPLE_ROWS_PER_CLASS * options["max_regions"]
+        )
         kept, amounts = samples.by_weight(key, weights * importance, size)
         some = data.take(kept, amounts / importance[kept])
     else:

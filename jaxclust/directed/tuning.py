@@ -20,6 +20,8 @@ N_FINALISTS = 4
 """The members that are counted again on all rows, since a sample leaves close ones unordered."""
 SAMPLE_ROWS, SAMPLE_ROWS_PER_CLASS = 4096, 64
 """The search's sample. It knows a region's share of the rows to within a hundredth."""
+STREAM_ROWS = 2**18
+"""The rows of a stream that stand in for all. They give a share to within a thousandth."""
 
 N_ASCENT_STEPS, LEARNING_RATE = 150, 0.05
 """Adam's steps in a refinement. Together they can move a centroid by a few mean margins."""

@@ -21,8 +21,6 @@ from jaxclust.kmeans.assignment import Assignment
 from jaxclust.kmeans.fitting import KMeansConfig, Settings
 from jaxclust.kmeans.lloyd import Centers
 
-_SAMPLE_ROWS = 2**17
-
 
 class Fitted(NamedTuple):
     """A clustering in the user's units. The inertia is of squared distances, for any metric."""
@@ -110,7 +108,7 @@ def fit(
     """
     if not data.is_streamed:
         return _in_memory(key, data, settings_for(data.X), config)
-    size = data.sample_size(_SAMPLE_ROWS, tuning.SEEDING_ROWS_PER_CENTER * config.n_slots)
+    size = data.sample_size(tuning.STREAM_ROWS, tuning.SEEDING_ROWS_PER_CENTER * config.n_slots)
     some = data.take(*samples.by_weight(key, data.weights, size))
     settings, standardizer = settings_for(some.X), _standardizer(some, config)
     given, stopping, patience = settings.standardised(standardizer, config.cosine)

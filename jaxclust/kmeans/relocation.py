@@ -14,8 +14,6 @@ from jaxclust.data.tables import Tile
 from jaxclust.kmeans import descent, lloyd, seeding, tuning
 from jaxclust.kmeans.lloyd import Centers
 
-_MOST_GENERATIONS = 1000
-
 
 def _survey(centers: Centers, rows: Tiles) -> tuple[Array, Array]:
     """For one candidate: each row's error, and what losing each centre would add to the total."""
@@ -96,7 +94,7 @@ def search(
         ]
 
     def goes_on(state: genetic.State) -> Array:
-        is_hopeful = (state.stalled < patience) & (state.generation < _MOST_GENERATIONS)
+        is_hopeful = (state.stalled < patience) & (state.generation < tuning.MOST_GENERATIONS)
         return (state.generation == 0) | is_hopeful
 
     first = genetic.init(descent.init(starts), starts.points.dtype)

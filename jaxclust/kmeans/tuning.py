@@ -8,6 +8,8 @@ PROGRESS = 2e-4
 """The share of the inertia that a generation has to save. A better placed centre saves more."""
 PATIENCE = 4
 """Generations without progress. With so many, every seed finds the optimum of the SIPU sets."""
+MOST_GENERATIONS = 1000
+"""A search that keeps gaining a little still ends."""
 HORIZON = 30
 """A candidate is given up when this many steps like its last would not make it the best."""
 ROUND_STEPS, SEARCH_ROUND_STEPS = 16, 4
@@ -22,3 +24,5 @@ SEEDING_ROWS, SEEDING_ROWS_PER_CENTER = 1024, 64
 """Enough for k-means++ to see a cluster of a tenth of the mean size."""
 MOST_IMPORTANCE = 1e4
 """A far row is at most so much likelier to be sampled, so that one cannot displace all others."""
+STREAM_ROWS = 2**17
+"""The sample that a stream is searched on. Its centres leave few passes to make over all rows."""

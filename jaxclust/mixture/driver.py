@@ -15,8 +15,6 @@ from jaxclust.mixture.fitting import FitConfig, Settings
 from jaxclust.mixture.parameters import Mixture, from_users, to_users
 from jaxclust.mixture.steps import EMState
 
-_SAMPLE_ROWS, _SAMPLE_ROWS_PER_COMPONENT = 2**17, 256
-
 
 class Options(NamedTuple):
     """A user's checked options, as in ``mixture.fit``. ``fixed`` has a flag for each component."""
@@ -46,7 +44,7 @@ def fit(key: jax.Array, data: Dataset, start: Mixture, options: Options) -> Fitt
     config = FitConfig.checked(k, data.X.shape[1], family, n_init, seeding, settings, data.backend)
     some, n_steps = data, max_steps
     if data.is_streamed:
-        size = data.sample_size(_SAMPLE_ROWS, _SAMPLE_ROWS_PER_COMPONENT * k)
+        size = data.sample_size(tuning.STREAM_ROWS, tuning.STREAM_ROWS_PER_COMPONENT * k)
         some = data.take(*samples.by_weight(key, data.weights, size))
         # Given means are a start for EM on all rows.
         n_steps = max_steps if start.means is None else 0 * max_steps

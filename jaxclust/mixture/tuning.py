@@ -27,6 +27,8 @@ TIE_STRETCH = 30
 TIE_CHANCES, MOST_TIE_COLUMNS = 1.5, 16
 """What a start that parts a yes/no column is worth, in units of ``ranking.chance``. With less it
 loses to splits of noise. With more, or if it grew with the columns for ever, it beats clusters."""
+STREAM_ROWS, STREAM_ROWS_PER_COMPONENT = 2**17, 256
+"""The sample that a stream's starts are compared on. Its winner leaves few passes over all rows."""
 LOST_WEIGHT = 0.1
 """Below this share of the mean weight, a component with too few rows has lost its cluster."""
 
