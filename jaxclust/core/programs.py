@@ -38,6 +38,9 @@ _DEBUGGING = ("jax_disable_jit", "jax_debug_nans", "jax_debug_infs")
 # In JAX 0.10, the older CPU emitters compile a third sooner, and their code is as fast.
 _CPU_OPTIONS = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else None
 _programs: list["Program"] = []
+# The mappings that dropping our programs did not free. Were they counted, a search's programs
+# could evict each other in every generation.
+_n_others = 0
 # Within ``together``, this takes the compilations that are to run in the background.
 _defer: ContextVar[Callable[[Callable[[], Any]], None] | None] = ContextVar("defer", default=None)
 
@@ -51,11 +54,17 @@ def forget() -> None:
         program.clear()
 
 
+def _count_mappings() -> int:
+    return _MAPPINGS.read_bytes().count(b"\n")
+
+
 def _make_room() -> None:
+    global _n_others
     if _LIMIT.exists():
-        n_mappings = _MAPPINGS.read_bytes().count(b"\n")
-        if n_mappings > _MOST_USED * int(_LIMIT.read_text()):
+        room = int(_LIMIT.read_text()) - _n_others
+        if _count_mappings() - _n_others > _MOST_USED * room:
             forget()
+            _n_others = _count_mappings()
 
 
 @contextlib.contextmanager

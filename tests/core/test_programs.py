@@ -15,6 +15,7 @@ def test_programs_give_their_mappings_back_before_the_limit(monkeypatch, tmp_pat
         return len(programs._MAPPINGS.read_bytes().splitlines())
 
     monkeypatch.setattr(programs, "_programs", [])
+    monkeypatch.setattr(programs, "_n_others", 0)
     total = programs.compiled()(lambda x: jnp.sum(jnp.sort(jnp.cumsum(jnp.sin(x)))))
     before = mappings()
     for size in range(100, 120):
@@ -61,3 +62,16 @@ def test_an_error_of_the_compiler_reaches_the_caller(monkeypatch):
     monkeypatch.setattr(cache, "build", fail)
     with pytest.raises(MemoryError, match="No room"):
         chain()[2](np.ones(1, np.float32))
+
+
+def test_a_chain_stays_in_memory_when_others_hold_most_of_the_mappings(monkeypatch, tmp_path):
+    for name, text in (("_MAPPINGS", "\n" * 80), ("_LIMIT", "100")):
+        (tmp_path / name).write_text(text)
+        monkeypatch.setattr(programs, name, tmp_path / name)
+    monkeypatch.setattr(programs, "_programs", [])
+    monkeypatch.setattr(programs, "_n_others", 0)
+    both = chain()[2]
+    with compilations() as seen:
+        for _ in range(3):
+            assert both(np.ones(1, np.float32)).tolist() == [3.5]
+    assert len(seen) == 2
