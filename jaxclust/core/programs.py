@@ -98,9 +98,15 @@ def _place(name: str, value: Any, mesh: Mesh) -> Any:
 
 
 def _is_committed(leaf: Any) -> bool:
-    if isinstance(leaf, jax.ShapeDtypeStruct):
+    if type(leaf) is jax.ShapeDtypeStruct:
         return leaf.sharding is not None
-    return isinstance(leaf, jax.Array) and leaf.committed
+    return getattr(leaf, "committed", False)
+
+
+def _type(leaf: Any) -> tuple:
+    """A leaf's shape, dtype and weakness. For all leaves, ``typeof`` would slow a small fit."""
+    found = leaf if hasattr(leaf, "weak_type") else jax.typeof(leaf)
+    return found.shape, found.dtype, found.weak_type
 
 
 def _only_device(leaves: list[Any]) -> tuple[Any, bool] | None:
@@ -148,7 +154,7 @@ class Program(Generic[T]):
     def _executable(self, key: tuple, arrays: dict[str, Any]) -> Any:
         """The compiled program. Within ``together``, one that is new comes back only lowered."""
         static, structure, types, (device, is_committed), settings = key
-        shapes = [(str(one.dtype), one.shape, one.weak_type) for one in types]
+        shapes = [(shape, str(dtype), is_weak) for shape, dtype, is_weak in types]
         signature = (self.__module__, self._jitted.__name__, static, structure, shapes)
         is_ours = self.__module__.startswith("jaxclust.")
         entry = cache.locate((*signature, is_committed, settings), device) if is_ours else None
@@ -179,7 +185,7 @@ class Program(Generic[T]):
         if (device := _only_device(leaves)) is None:
             return self._jitted(None, static, arrays)
         settings = tuple([getattr(jax.config, name) for name in _SETTINGS])
-        key = (static, structure, tuple(map(jax.typeof, leaves)), device, settings)
+        key = (static, structure, tuple(map(_type, leaves)), device, settings)
         program = self._executables.get(key) or self._executable(key, arrays)
         if callable(program) and jax.ShapeDtypeStruct not in map(type, leaves):
             return program(arrays)

@@ -132,7 +132,9 @@ class Generations:
         first, n_slots, d = self._first, searched.n_slots, len(self.limits.grid)
         first.family.check_memory(2 * first.population_size, n_slots, d, self.table.backend)
         self.searched, self.config = searched, dataclasses.replace(first, n_slots=n_slots)
-        self._settings = Settings.checked(searched.least, searched.top, self._patience)
+        settings = Settings.checked(searched.least, searched.top, self._patience)
+        # Sending them anew in every generation would slow a small search by a twentieth.
+        self._settings = jax.device_put(settings) if self._mesh is None else settings
         self.problem: Any = None
 
     def _prepared(self) -> Problem:
@@ -152,13 +154,16 @@ class Generations:
         return carry_over(state, change, self.log_volume - last.log_volume)
 
     def _step(self, state: State, n_rounds: np.int32) -> State:
-        settings = self._settings._replace(max_rounds=n_rounds)
+        settings = self._settings
+        if n_rounds != UNLIMITED:
+            settings = settings._replace(max_rounds=n_rounds)
 
-        def calls() -> tuple[Problem, State]:
-            problem = self.problem or self._prepared()
+        def on(problem: Problem) -> tuple[Problem, State]:
             return problem, evolution.step(state, problem, settings, self.config, self._mesh)
 
-        self.problem, after = programs.together(calls)
+        if self.problem is not None:
+            return on(self.problem)[1]
+        self.problem, after = programs.together(lambda: on(self._prepared()))
         return after
 
     def run(self, state: State, clock: Clock, bar: tqdm) -> Iterator[State]:
