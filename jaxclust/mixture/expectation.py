@@ -55,7 +55,7 @@ def softmax_parts(logits: Float[Array, "k ... rows"]) -> tuple[Array, Array, Arr
 def weigh_rows(
     logits: Array, weights: Array, discounts: Float[Array, "k block"] | None
 ) -> tuple[Array, tuple[Array, ...]]:
-    """Weighted responsibilities, and each candidate's sums of the scores in ``Expectation``.
+    """Weighted responsibilities, and each candidate's sums for ``mean_scores``.
 
     ``discounts`` change the responsibilities and the penalty, and not the other scores.
     """
@@ -70,7 +70,15 @@ def weigh_rows(
         exponentials = exponentials * discounts[..., None]
         inverse = 1 / reduce_leading(jnp.add, exponentials)
         penalty = jnp.sum((jnp.log(inverse) + uncertainty) * weights, -1)
-    return exponentials * (weights * inverse)[None], (*scores, penalty)
+    return exponentials * (weights * inverse)[None], (*scores, penalty, jnp.sum(weights, -1))
+
+
+def mean_scores(sums: tuple[Array, ...]) -> list[Array]:
+    """The scores in ``Expectation``, from the totals of ``weigh_rows``.
+
+    The components' counts add up to the weight too, but a matrix product rounds them by millionths.
+    """
+    return [score / sums[-1] for score in sums[:-1]]
 
 
 def to_statistics(counts: Any, firsts: Any, seconds: Any, reference: Any) -> Statistics:
@@ -102,7 +110,7 @@ def centred_pass(
     """The statistics of the rows, as ``responsibilities_of(x, weights)`` divides them.
 
     They are accurate wherever ``reference`` is near the means. Whatever else the function
-    returns is summed and divided by the total weight.
+    returns is summed.
     """
     reference = lax.stop_gradient(reference)
     by_column = jnp.moveaxis(reference, -1, 0)[..., None]
@@ -125,5 +133,4 @@ def centred_pass(
         seconds = sums[..., 1]
     else:
         seconds = _symmetric(sums[..., 1:] - storage.outer(firsts, reference), reference)
-    means = jax.tree.map(lambda a: a / jnp.sum(counts, axis=0), extra)
-    return to_statistics(counts, firsts, seconds, reference), means
+    return to_statistics(counts, firsts, seconds, reference), extra

@@ -131,7 +131,7 @@ class TestExactPasses:
     def test_gakrem_reports_all_rows(self, mapped):
         model = GAKREM(covariance_type="full", random_state=0).fit(mapped)
         assert model.n_components_ == 3
-        assert model.criterion_ == pytest.approx(model.bic(X), abs=0.1)
+        assert model.criterion_ == pytest.approx(model.bic(X), abs=0.05)
         assert model.criterion_ == model.scores_["score"].min()
         with sklearn.config_context(working_memory=1024):
             assert GaussianMixture(3).fit(X).bic(X) == pytest.approx(model.criterion_, abs=0.5)

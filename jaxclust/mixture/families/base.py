@@ -16,7 +16,7 @@ from jaxclust.core.backend import Backend
 from jaxclust.core.tiling import Tiles
 from jaxclust.data.limits import Limits
 from jaxclust.data.tables import Tile
-from jaxclust.mixture.expectation import Expectation, centred_pass, swap, weigh_rows
+from jaxclust.mixture.expectation import Expectation, centred_pass, mean_scores, swap, weigh_rows
 from jaxclust.mixture.families import missing
 from jaxclust.mixture.matrices import DENSE, DIAGONAL, Storage
 from jaxclust.mixture.parameters import Components, Mixture, Statistics
@@ -124,7 +124,7 @@ class Family(abc.ABC):
             rows,
             self.storage,
         )
-        return Expectation(statistics, *scores)
+        return Expectation(statistics, *mean_scores(scores))
 
     def complete(
         self, use: Callable[[missing.Completion], T], components: Components, tile: Tile

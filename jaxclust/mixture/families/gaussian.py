@@ -24,7 +24,7 @@ from jaxclust.mixture import tuning
 from jaxclust.mixture.covariance import constraint, guard, models, ranking
 from jaxclust.mixture.covariance.cholesky import factor_above, least_ridge, least_variance
 from jaxclust.mixture.covariance.models import IDENTITY, MODELS, VARIABLE
-from jaxclust.mixture.expectation import Expectation, swap, to_statistics, weigh_rows
+from jaxclust.mixture.expectation import Expectation, mean_scores, swap, to_statistics, weigh_rows
 from jaxclust.mixture.families.base import Family, MStepConfig, MStepResult
 from jaxclust.mixture.parameters import Components, Mixture, Statistics, blank_unused, widen
 
@@ -69,7 +69,7 @@ class Gaussian(Family):
         sums, scores = fold(sums_of, rows)
         counts, firsts, seconds = sums[..., 0], sums[..., 1 : 1 + d], sums[..., 1 + d :]
         statistics = to_statistics(counts, firsts, seconds[..., positions], jnp.zeros_like(means))
-        return Expectation(statistics, *(score / jnp.sum(counts, axis=0) for score in scores))
+        return Expectation(statistics, *mean_scores(scores))
 
     def e_step(
         self, components: Components, rows: Tiles, exact: Array | bool, is_part: bool

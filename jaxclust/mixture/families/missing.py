@@ -13,7 +13,7 @@ from jaxtyping import Float
 from jaxclust.core.arrays import product, weigh
 from jaxclust.core.tiling import Tiles, fold
 from jaxclust.mixture.covariance import unobserved
-from jaxclust.mixture.expectation import Expectation, swap, to_statistics, weigh_rows
+from jaxclust.mixture.expectation import Expectation, mean_scores, swap, to_statistics, weigh_rows
 from jaxclust.mixture.parameters import Components
 
 
@@ -76,5 +76,5 @@ def e_step(complete: Callable[..., Any], components: Components, rows: Tiles) ->
 
     (counts, firsts, seconds), scores, coverage = fold(sums_of, rows)
     statistics = to_statistics(counts, firsts, seconds, components.mixture.means)
-    likelihood, uncertainty, penalty = (score / jnp.sum(counts, axis=0) for score in scores)
+    likelihood, uncertainty, penalty = mean_scores(scores)
     return Expectation(statistics, likelihood, uncertainty, penalty, coverage)

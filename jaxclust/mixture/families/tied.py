@@ -9,7 +9,7 @@ from jaxclust.core import distances
 from jaxclust.core.arrays import product, ratio, weigh
 from jaxclust.core.tiling import Tiles, fold
 from jaxclust.data.tables import Tile
-from jaxclust.mixture.expectation import Expectation, swap, weigh_rows
+from jaxclust.mixture.expectation import Expectation, mean_scores, swap, weigh_rows
 from jaxclust.mixture.families.base import Family
 from jaxclust.mixture.families.dense import DenseGaussian
 from jaxclust.mixture.parameters import Components, Statistics
@@ -84,4 +84,4 @@ def _pooled_e_step(components: Components, rows: Tiles) -> Expectation:
     covariance = (scatter + jnp.swapaxes(scatter, 1, 2)) / (2 * total[:, None, None])
     covariances = jnp.broadcast_to(covariance[:, None], (*means.shape, means.shape[-1]))
     statistics = Statistics(counts / total[:, None], means + shifts, covariances)
-    return Expectation(statistics, *(score / total for score in scores))
+    return Expectation(statistics, *mean_scores(scores))
