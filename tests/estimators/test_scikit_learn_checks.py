@@ -5,12 +5,7 @@ from jaxclust import GAKREM, DirectedSegmentation, GaussianMixture, KMeans
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 
-ESTIMATORS = [
-    GAKREM(),
-    GaussianMixture(2),
-    KMeans(3),
-    DirectedSegmentation(),
-]
+OTHERS = [GaussianMixture(2), KMeans(3), DirectedSegmentation()]
 
 
 def expected_failures(estimator):
@@ -27,6 +22,13 @@ def expected_failures(estimator):
     return reasons
 
 
-@parametrize_with_checks(ESTIMATORS, expected_failed_checks=expected_failures, xfail_strict=True)
+@parametrize_with_checks(OTHERS, expected_failed_checks=expected_failures, xfail_strict=True)
 def test_estimator_checks(estimator, check):
+    check(estimator)
+
+
+# The weights' check has 15 rows of noise, on which about every other seed finds the same optimum
+# twice. So it may pass, and ``test_a_weight_is_a_repeat`` holds GAKREM to it on real clusters.
+@parametrize_with_checks([GAKREM()], expected_failed_checks=expected_failures, xfail_strict=False)
+def test_estimator_checks_of_gakrem(estimator, check):
     check(estimator)
