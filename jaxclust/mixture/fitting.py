@@ -306,10 +306,16 @@ def _best_start(
         early, merit = tiling.choose(has_just_slowed(some), now, (some.early, some.early_merit))
         return some._replace(early=early, early_merit=merit)
 
+    def bar(merits: Array) -> Array:
+        best = jnp.max(merits)
+        return jnp.where(
+            jnp.isfinite(best), best - tuning.SAME_SCORE * jnp.maximum(abs(best), 1), best
+        )
+
     def priority(batch: _Start) -> tuple[Array, Array]:
         merits, is_new = batch.merit + head_starts, batch.state.n_steps == 0
         hoped = merits + tuning.HORIZON / tuning.ROUND * jnp.ptp(batch.state.curve, axis=-1)
-        may_win = jnp.isfinite(head_starts) & (is_new | (hoped >= jnp.max(merits)))
+        may_win = jnp.isfinite(head_starts) & (is_new | (hoped >= bar(merits)))
         return may_win & batch.state.is_running(tol, max_steps), jnp.where(is_new, -jnp.inf, -hoped)
 
     unscored = jnp.full_like(first.penalty, -jnp.inf)
@@ -317,7 +323,7 @@ def _best_start(
     batch = _Start(first, history, unscored, first, unscored)
     batch = loops.schedule(batch, advance, priority, block)
     merits = jnp.maximum(batch.merit, batch.early_merit) + head_starts
-    winner = tiling.take(batch, jnp.lexsort((-head_starts, -merits))[:1])
+    winner = tiling.take(batch, jnp.lexsort((-head_starts, merits < bar(merits)))[:1])
     is_early = winner.early_merit > winner.merit
     best = tiling.choose(is_early, winner.early, winner.state)
     history = jnp.where(each < best.n_steps[0], winner.history[0], jnp.nan)

@@ -12,6 +12,9 @@ EARLY_TOL = 1e-3
 HORIZON = 200
 """A start is given up when this many steps like its last would not make it the best. EM can
 cross a plateau for about that long."""
+SAME_SCORE = 2e-6
+"""Starts within this share of each other's score have found the same clusters, and the first wins.
+Otherwise rounding would choose among their orders of the components, differently on each device."""
 SWEEP_GAIN, MOST_SWEEPS = 3e-5, 30
 """Where an iterative M-step ends, in mean log-likelihood. The next one goes on from there."""
 

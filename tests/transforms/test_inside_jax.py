@@ -82,3 +82,10 @@ def test_estimators_leave_a_table_on_its_device_and_change_no_setting(model, mon
         assert result.devices() == resident.devices()
         np.testing.assert_allclose(result, host_result, rtol=1e-4, atol=1e-4)
     assert jax.config.values == settings
+
+
+@pytest.mark.parametrize("seed", range(1, 6))
+def test_rounding_does_not_choose_the_order_of_the_components(seed):
+    """Rows are standardised in float64 on the host, and in float32 on a device."""
+    model = GaussianMixture(3, random_state=seed)
+    np.testing.assert_array_equal(model.fit_predict(jnp.asarray(X)), model.fit_predict(X))

@@ -58,7 +58,9 @@ def head_starts(
     """
     weights, d = statistics.weights, len(limits.grid)
     spreads = jnp.sum(statistics.variances * units[None, None] ** 2, axis=-1)
-    is_tightest = jnp.arange(len(weights)) == jnp.argmin(jnp.sum(weights * spreads, axis=-1))
+    inertias = jnp.sum(weights * spreads, axis=-1)
+    is_least = inertias - inertias.min() <= tuning.SAME_SCORE * abs(inertias)
+    is_tightest = jnp.arange(len(weights)) == jnp.argmax(is_least)
     # With many rows, a component overfits by half its parameters, which is alike in all starts.
     sizes = jnp.maximum(weights * limits.support, 2 * d + 1)
     excess = jnp.sum(sizes * _optimism(sizes, d) - d * (d + 3) / 4, axis=1) / limits.support
