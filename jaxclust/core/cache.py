@@ -159,12 +159,12 @@ def _note_hit(event: str, **_: Any) -> None:
         _hits.append(event)
 
 
-def build(entry: Path | None, lowered: Any, options: dict[str, Any] | None = None) -> Any:
+def build(entry: Path | None, lowered: Any) -> Any:
     """Compile a program, and keep it if it has an entry."""
     n_hits = len(_hits)
     jax.monitoring.register_event_listener(_note_hit)
     try:
-        program = lowered.compile(options)
+        program = lowered.compile()
     finally:
         jax.monitoring.unregister_event_listener(_note_hit)
     # A program that came from JAX's own cache is written without its machine code.

@@ -35,8 +35,6 @@ _ROW_ARRAYS = ("X", "y", "values", "weights", "observed")
 _SETTINGS = ("jax_enable_x64", "jax_threefry_partitionable", "jax_default_matmul_precision")
 # With these, JAX looks at each call itself.
 _DEBUGGING = ("jax_disable_jit", "jax_debug_nans", "jax_debug_infs")
-# In JAX 0.10, the older CPU emitters compile a third sooner, and their code is as fast.
-_CPU_OPTIONS = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else None
 _programs: list["Program"] = []
 # The mappings that dropping our programs did not free. Were they counted, a search's programs
 # could evict each other in every generation.
@@ -166,8 +164,7 @@ class Program(Generic[T]):
                 lowered = self._jitted.lower(None, static, arrays)
 
             def build() -> Any:
-                options = _CPU_OPTIONS if device.platform == "cpu" else None
-                return self._executables.setdefault(key, cache.build(entry, lowered, options))
+                return self._executables.setdefault(key, cache.build(entry, lowered))
 
             if (defer := _defer.get()) is None:
                 return build()
