@@ -135,7 +135,10 @@ def test_a_user_s_metafeature_on_one_channel_in_relative_time_with_any_learner()
     assert "a spell above 1004 near start" in found.get_feature_names_out()[0]
 
 
-def test_a_hundred_groups_compile_no_more_programs_than_a_few():
+def test_a_hundred_groups_compile_no_more_programs_than_a_few(monkeypatch, tmp_path):
+    # Programs that an earlier run stored would not be counted.
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+
     def count(n_channels):
         with compilations() as seen:
             rows = np.random.default_rng(0).normal(size=(8, n_channels, 20))
