@@ -133,7 +133,7 @@ class Generations:
         first.family.check_memory(2 * first.population_size, n_slots, d, self.table.backend)
         self.searched, self.config = searched, dataclasses.replace(first, n_slots=n_slots)
         settings = Settings.checked(searched.least, searched.top, self._patience)
-        # Sending them anew in every generation would slow a small search by a twentieth.
+        # They go to the device once, and not with both programs of every generation.
         self._settings = jax.device_put(settings) if self._mesh is None else settings
         self.problem: Any = None
 

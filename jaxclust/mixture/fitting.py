@@ -308,9 +308,7 @@ def _best_start(
 
     def bar(merits: Array) -> Array:
         best = jnp.max(merits)
-        return jnp.where(
-            jnp.isfinite(best), best - tuning.SAME_SCORE * jnp.maximum(abs(best), 1), best
-        )
+        return best - tuning.SAME_SCORE * jnp.maximum(abs(best), 1)
 
     def priority(batch: _Start) -> tuple[Array, Array]:
         merits, is_new = batch.merit + head_starts, batch.state.n_steps == 0
